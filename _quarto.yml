@@ -1,0 +1,34 @@
+project:
+  type: website
+
+format:
+  html:
+    theme: cosmo
+    css: styles.css
+    toc: true
+    code-overflow: scroll
+  commonmark: default
+
+website:
+  navbar:
+    background: primary
+    search: true
+  sidebar:
+    style: floating
+    collapse-level: 1
+    contents:
+      - index.ipynb
+      - section: The method
+        contents: methods/*.ipynb
+      - section: Guides
+        contents: guides/*.ipynb
+      - section: Experiments
+        contents: experiments/*.ipynb
+      - section: What methods share
+        contents: core/*.ipynb
+      - section: The library
+        contents: library/*.ipynb
+      - section: Example data
+        contents: examples/*.ipynb
+
+metadata-files: [nbdev.yml]
