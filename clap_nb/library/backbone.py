@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property, partial
 from operator import length_hint
-from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -25,7 +24,7 @@ from tqdm.auto import tqdm
 
 from ..core.errors import InputError, unknown
 from .cache import FeatureCache, cache_folder, cache_key
-from .images import Content, Picture, PictureError, unreadable
+from .images import Content, Picture, PictureError, every_result
 from .sources import Pictures, find_pictures
 from .towers import image_tower, text_tower
 from .views import View, centre_view, plan_views, render_views
@@ -45,7 +44,8 @@ def pick_device(device: str | torch.device | None = None) -> torch.device:
     return probe.device
 
 # %% ../../nbs/library/28_backbone.ipynb #0d6ec748
-_Item, _Result = TypeVar("_Item"), TypeVar("_Result")
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 _PRECISIONS = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 
 
@@ -124,10 +124,7 @@ class Backbone:
     ) -> Tensor:  # `(N, D)`, or `(N, V, D)` with `views`; float32, on the CPU, not normalised
         "Features of pictures. If any cannot be read, one error names them all."
         plan = [View("centre")] if views is None else plan_views(views, kinds, seed)
-        results = list(self.stream(find_pictures(pictures), plan))
-        if errors := [result for result in results if isinstance(result, PictureError)]:
-            raise unreadable(errors)
-        rows = [result for result in results if isinstance(result, Tensor)]
+        rows = list(every_result(self.stream(find_pictures(pictures), plan)))
         features = torch.stack(rows) if rows else torch.empty(0, len(plan), self.width)
         return features[:, 0] if views is None else features
 

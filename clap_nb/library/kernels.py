@@ -72,7 +72,7 @@ class WinogradConv(nn.Module):
             torch.kron(m.contiguous(), m.contiguous()).float() for m in (g, bt, at)
         )
         self.filters = torch.einsum("ts,ois->tio", g, conv.weight.flatten(2)).contiguous()
-        self.bias = conv.bias
+        self.bias = 0.0 if conv.bias is None else conv.bias
 
     def forward(self, x: Tensor) -> Tensor:
         # Pictures go through in groups whose tiles fit the processor's cache.

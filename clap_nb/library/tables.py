@@ -45,8 +45,8 @@ def _columns(cells: list[str], where: str) -> tuple[int, int] | None:
     return names.index(path), names.index(label)
 
 
-def _rows(text: str, separator: str, file: Path) -> Iterator[tuple[str, str]]:
-    "Each path and label; nothing, if `separator` is not this file's."
+def _rows(text: str, file: Path, separator: str, headed: bool) -> Iterator[tuple[str, str]]:
+    "Each path and label; nothing, if the file is not laid out in this way."
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     columns, width = None, 2
     for row in reader:
@@ -56,9 +56,9 @@ def _rows(text: str, separator: str, file: Path) -> Iterator[tuple[str, str]]:
         if header := _columns(cells, where):
             columns, width = header, len(cells)
             continue
-        if columns is None and cells and cells[0].lower().endswith(SUFFIXES):
+        if not headed and len(cells) > 1 and cells[0].lower().endswith(SUFFIXES):
             columns = (0, 1)
-        if columns is None or not cells:
+        if not cells or columns is None:
             continue
         if len(cells) > width:
             advice = "name every column in a header, and quote cells that hold the separator"
@@ -86,8 +86,9 @@ def read_label_file(file: Path) -> tuple[list[str], list[str]]:
     text = from_bytes(file.read_bytes(), cp_isolation=["utf_8", "utf_16"], threshold=1).best()
     if text is None or "\0" in str(text):
         raise InputError(f"{file} is not UTF-8 text; give a folder, or labels saved as 'CSV UTF-8'")
+    layouts = [(separator, headed) for headed in (True, False) for separator in ",;\t|"]
     try:
-        rows = next(filter(None, (list(_rows(str(text), mark, file)) for mark in ",;\t|")), None)
+        rows = next(filter(None, (list(_rows(str(text), file, *how)) for how in layouts)), None)
     except csv.Error as error:
         raise InputError(f"{file} is not a CSV file: {error}") from error
     if rows is None:

@@ -1,0 +1,106 @@
+"""Loading weights, and the promise that a cached feature is never stale or damaged."""
+
+import itertools
+import json
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image
+from torch.testing import assert_close
+
+from clap_nb import Backbone, InputError, find_pictures
+from clap_nb.examples.tiny import tiny_clip
+
+
+def test_features_are_ordinary_float32_tensors(tiny, photos):
+    backbone = Backbone(tiny)
+    for features in (backbone.encode_images(photos), backbone.encode_text(["a", "b"])):
+        assert (features.dtype, features.device.type) == (torch.float32, "cpu")
+        assert not features.is_inference() and not features.requires_grad
+
+
+def test_a_view_ignores_order_company_name_and_format(tiny, photos, tmp_path):
+    backbone, paths = Backbone(tiny, cache=False), find_pictures(photos)
+    together = backbone.encode_images(paths, views=5, seed=2)
+    assert_close(backbone.encode_images(paths[::-1], views=5, seed=2).flip(0), together)
+    with Image.open(paths[3]) as image:
+        image.save(tmp_path / "other.bmp")
+        alone = backbone.encode_images([image, tmp_path / "other.bmp"], views=3, seed=2)
+    assert_close(alone, together[[3, 3], :3])
+
+
+def edit_config(folder, change):
+    file = Path(folder, "open_clip_config.json")
+    config = json.loads(file.read_text())
+    change(config)
+    file.write_text(json.dumps(config))
+
+
+@pytest.mark.parametrize(
+    "change", ["picture", "weights", "activation", "preprocessing", "precision", "seed", "kind"]
+)
+def test_no_stale_hit(change, photos, tmp_path):
+    folder, picture = tiny_clip(tmp_path / "model"), photos / "red" / "0.png"
+    before = Backbone(folder).encode_images(picture, views=1)
+    if change == "picture":
+        picture.write_bytes((photos / "red" / "1.png").read_bytes())
+    if change == "weights":
+        tiny_clip(folder, seed=1)
+    if change == "activation":
+        edit_config(folder, lambda config: config["model_cfg"].update(quick_gelu=False))
+    if change == "preprocessing":
+        edit_config(folder, lambda config: config.update(preprocess_cfg={"mean": [0, 0, 0]}))
+    precision = "bfloat16" if change == "precision" else None
+    call = picture, 1, int(change == "seed"), ("mild" if change == "kind" else "strong",)
+    after = Backbone(folder, precision=precision).encode_images(*call)
+    assert torch.equal(
+        after, Backbone(folder, precision=precision, cache=False).encode_images(*call)
+    )
+    assert not torch.equal(after, before)
+
+
+def test_an_interrupted_run_keeps_what_it_had_finished(tiny, photos, cache):
+    def interrupted():
+        yield from find_pictures(photos)[:8]
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        Backbone(tiny, "cpu").encode_images(interrupted(), views=32)
+    resumed = Backbone(tiny, "cpu")
+    features = resumed.encode_images(photos, views=32)
+    assert 0 < resumed.encoded < 9 * 32
+    assert_close(features, Backbone(tiny, "cpu", cache=False).encode_images(photos, views=32))
+    with closing(sqlite3.connect(cache / "features.sqlite")) as db:
+        assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+
+
+@pytest.mark.filterwarnings("error:cannot use the cache")
+def test_backbones_can_share_a_cache_at_the_same_time(tiny, photos):
+    backbones = [Backbone(tiny) for _ in range(3)]
+    with ThreadPoolExecutor(3) as pool:
+        first, *others = pool.map(lambda each: each.encode_images(photos, views=20), backbones)
+    for features in others:
+        assert_close(features, first)
+
+
+def test_an_unusable_cache_costs_only_time(tiny, photos):
+    with pytest.warns(UserWarning, match="cannot use the cache"):
+        features = Backbone(tiny, cache=photos / "red" / "0.png").encode_images(photos)
+    assert_close(features, Backbone(tiny).encode_images(photos))
+
+
+def test_an_endless_source_is_read_only_a_little_ahead(tiny):
+    count = itertools.count()
+    pictures = (Image.new("L", (8, 8), i % 256) for i in count)
+    assert len(list(itertools.islice(Backbone(tiny, "cpu").stream(pictures), 100))) == 100
+    assert next(count) < 300
+
+
+def test_a_folder_without_weights_is_refused(tmp_path):
+    (tiny_clip(tmp_path) / "open_clip_model.safetensors").unlink()
+    with pytest.raises(InputError, match="holds no weights file"):
+        Backbone(tmp_path)

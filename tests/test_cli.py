@@ -1,0 +1,158 @@
+"""The `clap-nb` command."""
+
+import csv
+import io
+import json
+import os
+import shlex
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors import safe_open
+
+from clap_nb import Backbone, FewShotClassifier
+from clap_nb.library.cli import run
+
+
+@pytest.fixture
+def clap(tiny, model, tmp_path, monkeypatch, capsys):
+    """Run a command beside `photos`, `model.safetensors` and `tiny`: its status, output, messages."""
+    monkeypatch.chdir(tmp_path)
+    Path("tiny").symlink_to(tiny)
+
+    def command(line):
+        status = run(shlex.split(line))
+        out, err = capsys.readouterr()
+        return status, out, err.splitlines()
+
+    return command
+
+
+def rows(text):
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+def test_importing_and_help_do_not_load_torch():
+    code = """if True:
+        import atexit, sys, clap_nb
+        from clap_nb.library.cli import main
+        atexit.register(lambda: print({"torch", "numpy"} & set(sys.modules)))
+        clap_nb.list_methods(), main()"""
+    out = subprocess.check_output([sys.executable, "-c", code, "fit", "--help"], text=True)
+    assert "--backbone" in out and out.endswith("set()\n")
+
+
+def test_fit_passes_on_every_option(clap):
+    options = "--method zs-lp --template 'a {}' --template '{}!' --views 2 --seed 5 --set epochs=7"
+    status, out, _ = clap(f"fit photos -o new --backbone tiny {options} --class-name red=rouge")
+    loaded = FewShotClassifier.load("new")
+    assert (status, out, loaded.method, loaded.views, loaded.seed) == (0, "", "zs-lp", 2, 5)
+    assert (loaded.templates, loaded.class_names) == (["a {}", "{}!"], {"red": "rouge"})
+    assert loaded.adapter_.epochs == 7
+
+
+def test_predict_and_evaluate(clap):
+    status, out, messages = clap("predict model.safetensors photos/red/1.png photos")
+    assert (status, messages, len(rows(out))) == (0, [], 10)
+    for row in rows(out):
+        assert Path(row["path"]).is_file() and Path(row["path"]).parent.name == row["label"]
+        assert 1 / 3 < float(row["probability"]) <= 1
+    clap("predict model.safetensors photos/red/1.png photos -o out.csv")
+    assert Path("out.csv").read_text("utf-8") == out
+    report = json.loads(clap("evaluate model.safetensors out.csv --json")[1])
+    assert (report["accuracy"], report["per_class"]["red"]["pictures"]) == (1, 4)
+
+
+def test_names_stay_text_in_a_spreadsheet(clap):
+    Path("photos/red").rename("photos/=1+1")
+    Path('@a,"b".png').write_bytes(Path("photos/=1+1/0.png").read_bytes())
+    clap("fit photos -o new --backbone tiny")
+    (row,) = rows(clap("""predict new '@a,"b".png'""")[1])
+    assert (row["label"], row["path"][0], Path(row["path"]).is_file()) == ("'=1+1", ".", True)
+
+
+def test_a_broken_picture_costs_no_other_row(clap):
+    Path("photos/red/0.png").write_text("not a picture")
+    status, _, (message,) = clap("predict model.safetensors photos -o out.csv")
+    assert status == 2 and "0.png" in message
+    assert len(rows(Path("out.csv").read_text("utf-8"))) == 8
+
+
+def test_embed(clap):
+    assert clap("embed photos -o x.safetensors --backbone tiny")[0] == 0
+    with safe_open("x.safetensors", "pt") as file:
+        paths, features = json.loads(file.metadata()["paths"]), file.get_tensor("features")
+    assert len(paths) == 9 and torch.equal(features, Backbone("tiny").encode_images(paths))
+
+
+@pytest.mark.parametrize(
+    "line, cause",
+    [
+        ("fit nowhere", "no such file or folder: nowhere"),
+        ("fit empty", "no pictures in empty"),
+        ("fit one", "two classes in one, found only 'red'"),
+        ("fit photos/red", "one sub-folder a class"),
+        ("fit broken", "line\\nbreak.jpg: it is empty, damaged"),
+        ("fit photos/red/0.png", "0.png is not UTF-8 text"),
+        ("fit photos --method clpa", "unknown method 'clpa'"),
+        ("fit photos --backbone RN51", "did you mean RN50"),
+        ("fit photos --set epoch=3", "setting 'epoch'"),
+        ("fit photos --set epochs", "NAME=VALUE"),
+        ("fit photos --set lr=fast", "lr must be a number"),
+        ("fit photos --views many", "--views"),
+        ("fit photos --device tpu", "device 'tpu'"),
+        ("fit photos -o nowhere/m", "there is no folder"),
+        ("fit photos -o photos", "it is a folder"),
+        ("fit labels.csv -o labels.csv", "will not overwrite"),
+        ("predict nothing photos", "no model file at nothing"),
+        ("predict labels.csv photos", "labels.csv is not a clap_nb model"),
+        ("predict tiny/open_clip_model.safetensors photos", "is not a clap_nb model"),
+        ("predict model.safetensors nothing.jpg", "no such file or folder: nothing.jpg"),
+        ("predict model.safetensors broken/b -o labels.csv", "break.jpg"),
+        ("predict model.safetensors photos -o model.safetensors", "will not overwrite"),
+        ("predict model.safetensors photos -o photos/red/0.png", "will not overwrite"),
+        ("embed photos -o model.safetensors", "will not overwrite"),
+        ("demo -o model.safetensors", "will not overwrite"),
+        ("evaluate model.safetensors broken", "the model lacks: b"),
+        ("train photos", "invalid choice"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_damages_nothing(line, cause, clap):
+    for folder in ("empty", "one", "broken/b"):
+        Path(folder).mkdir(parents=True)
+    for link in ("one/red", "broken/red"):
+        Path(link).symlink_to("../photos/red")
+    Path("broken/b/line\nbreak.jpg").touch()
+    Path("labels.csv").write_text("path,label\nphotos/red/0.png,a\nphotos/red/1.png,b\n")
+
+    def files():
+        return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+    before = files()
+    status, out, (message,) = clap(line.replace("fit", "fit -o model.safetensors --backbone tiny"))
+    assert (status, out) == (2, "") and cause in message
+    assert files() == before
+
+
+@pytest.mark.parametrize("fault, status", [(KeyboardInterrupt(), 130), (OSError(28, "full"), 2)])
+def test_a_fault_while_saving_leaves_the_old_model(fault, status, clap, model, monkeypatch):
+    def fail(_):
+        raise fault
+
+    before = model.read_bytes(), sorted(os.listdir())
+    monkeypatch.setattr(os, "fsync", fail)
+    assert clap("fit photos -o model.safetensors --backbone tiny --seed 1")[0] == status
+    assert (model.read_bytes(), sorted(os.listdir())) == before
+
+
+def test_a_failed_download_is_one_line_from_the_installed_program(photos, tmp_path):
+    program = Path(sysconfig.get_path("scripts"), "clap-nb")
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "hub")}
+    command = [program, "fit", photos, "-o", tmp_path / "model"]
+    done = subprocess.run(command, env=offline, capture_output=True, text=True, check=False)
+    (message,) = done.stderr.splitlines()
+    assert done.returncode == 2 and "could not download backbone ViT-B-16:openai" in message

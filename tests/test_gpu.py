@@ -1,0 +1,57 @@
+"""A GPU gives the CPU's results. The weights are seeded, so these tests need no download."""
+
+import json
+
+import numpy as np
+import open_clip
+import pytest
+import torch
+from safetensors.torch import save_file
+from torch.testing import assert_close
+
+from clap_nb import Backbone, FewShotClassifier, list_methods, make_adapter
+from clap_nb.examples.tasks import toy_task
+from clap_nb.library.backbone import pick_device
+
+GPU = pick_device()
+pytestmark = pytest.mark.skipif(GPU.type == "cpu", reason="needs a GPU")
+
+
+@pytest.mark.parametrize("name", list_methods())
+def test_methods_follow_their_features(name):
+    task = toy_task()
+    support = task.features.to(GPU), task.labels, task.text
+    fitted, again = (make_adapter(name).fit(*support) for _ in range(2))
+    logits = fitted.logits(task.queries.to(GPU))
+    assert {tensor.device for tensor in (logits, *fitted.state().values())} == {GPU}
+    assert torch.equal(again.logits(task.queries), logits.cpu())
+    assert_close(logits.cpu(), task.fit(make_adapter(name)).logits(task.queries), atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize("architecture", ["RN50-quickgelu", "ViT-B-32-quickgelu"])
+def test_features(architecture, photos, tmp_path):
+    torch.manual_seed(0)
+    weights = open_clip.create_model(architecture).state_dict()
+    # A new ResNet starts with its residual branches switched off, which would leave them untested.
+    weights |= {key: value + 0.2 for key, value in weights.items() if key.endswith("bn3.weight")}
+    save_file(weights, tmp_path / "open_clip_model.safetensors")
+    config = {"model_cfg": open_clip.get_model_config(architecture)}
+    (tmp_path / "open_clip_config.json").write_text(json.dumps(config))
+
+    cpu = Backbone(tmp_path, "cpu")
+    for precision, cosine in (("float32", 0.9999), ("float16", 0.999), ("bfloat16", 0.99)):
+        gpu = Backbone(tmp_path, precision=precision)
+        features = gpu.encode_images(photos, views=2)
+        assert (gpu.device, gpu.encoded, features.device.type) == (GPU, 18, "cpu")
+        assert torch.cosine_similarity(features, cpu.encode_images(photos, 2), -1).min() > cosine
+    assert_close(gpu.encode_text(["a dog"]), cpu.encode_text(["a dog"]), atol=1e-3, rtol=0)
+
+
+def test_a_classifier_moves_between_devices(tiny, photos, tmp_path):
+    for here, there in ((GPU, "cpu"), ("cpu", GPU)):
+        fitted = FewShotClassifier(tiny, device=here).fit(photos)
+        fitted.save(tmp_path / "model")
+        loaded = FewShotClassifier.load(tmp_path / "model", device=there)
+        np.testing.assert_allclose(
+            loaded.predict_proba(photos), fitted.predict_proba(photos), atol=1e-3
+        )

@@ -1,0 +1,60 @@
+"""Real features and pictures, from the folder that CLAP_NB_DATA names."""
+
+import csv
+import json
+from pathlib import Path
+
+import open_clip
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+
+from clap_nb import Backbone, FewShotClassifier, find_pictures, make_adapter
+from clap_nb.examples.tasks import Task
+from clap_nb.library.cli import run
+
+# What the released recipe gives on these ViT-B/32 features: zero-shot, then 1 to 16 shots.
+RELEASED = {
+    "oxford_pets": (87.4, 87.7, 89.6, 89.6, 89.8, 91.1),
+    "fgvc_aircraft": (18.9, 22.1, 25.8, 26.2, 32.6, 36.8),
+    "dtd": (44.2, 51.5, 53.4, 59.4, 63.6, 64.8),
+    "stanford_cars": (60.4, 62.9, 65.3, 69.4, 72.3, 76.4),
+}
+
+
+@pytest.mark.parametrize("name", RELEASED)
+def test_clap_on_features_matches_the_released_recipe(name, data):
+    file = load_file(data / "features" / f"{name}.safetensors")
+    rest = file["text"], file["query"], file["query_labels"]
+    tasks = [
+        Task(file[f"support_{k}"], file[f"support_{k}_labels"], *rest) for k in (1, 2, 4, 8, 16)
+    ]
+    scores = [tasks[0].score(make_adapter("zero-shot"))]
+    scores += [task.score(make_adapter("clap")) for task in tasks]
+    assert scores == pytest.approx(RELEASED[name], abs=0.5)
+
+
+@pytest.mark.parametrize("name", ["RN50", "ViT-B-32", "ViT-B-16"])
+def test_features_match_stock_open_clip(name, data):
+    paths, prompts = find_pictures(data / "pacs" / "photo")[::30], ["a dog", "a photo of a guitar."]
+    model, transform = open_clip.create_model_from_pretrained(f"{name}-quickgelu", "openai")
+    with torch.no_grad():
+        pictures = model.eval().encode_image(torch.stack([transform(Image.open(p)) for p in paths]))
+        text = model.encode_text(open_clip.tokenize(prompts))
+    backbone = Backbone(name)
+    assert torch.cosine_similarity(backbone.encode_images(paths), pictures).min() > 0.9999
+    assert torch.cosine_similarity(backbone.encode_text(prompts), text).min() > 0.9999
+
+
+def test_the_defaults_go_from_photos_to_sketches(data, tmp_path, capsys):
+    train, sketch = str(data / "pacs" / "photo_train"), str(data / "pacs" / "sketch")
+    model = str(tmp_path / "model.safetensors")
+    assert run(["fit", train, "-o", model]) == 0
+    assert run(["predict", model, sketch]) == 0
+    rows = list(csv.DictReader(capsys.readouterr().out.splitlines()))
+    assert run(["evaluate", model, sketch, "--json"]) == 0
+    accuracy = json.loads(capsys.readouterr().out)["accuracy"]
+    assert accuracy == sum(row["label"] == Path(row["path"]).parent.name for row in rows) / 210
+    assert accuracy > 0.8
+    assert FewShotClassifier().fit(train).backbone_.encoded == 0
