@@ -7,7 +7,6 @@ format:
     css: styles.css
     toc: true
     code-overflow: scroll
-  commonmark: default
 
 website:
   navbar:
@@ -30,5 +29,7 @@ website:
         contents: library/*.ipynb
       - section: Example data
         contents: examples/*.ipynb
+
+filters: [links.lua]
 
 metadata-files: [nbdev.yml]

@@ -28,7 +28,7 @@ def listed(photos):
 def test_fit_predict_save_load(method, tiny, photos, tmp_path):
     fitted = FewShotClassifier(tiny, method).fit(photos)
     assert list(fitted.classes_) == ["dark_blue", "red", "vert é"]
-    if method != "zero-shot":
+    if method not in ("zero-shot", "clap-alm"):  # These stay with the text, which is noise here
         assert fitted.predict(photos) == listed(photos)[1]
     fitted.save(tmp_path / "model")
     loaded = FewShotClassifier.load(tmp_path / "model")
@@ -229,3 +229,8 @@ def test_format_1_keeps_opening(method, tiny, photos, tmp_path):
     save_file(tensors, tmp_path / "model", metadata)
     probabilities = FewShotClassifier.load(tmp_path / "model").predict_proba(picture)
     np.testing.assert_allclose(probabilities, [[0.26894, 0.73106]], atol=1e-5)
+
+
+def test_accents_match_however_they_are_encoded(model, photos):
+    (photos / "vert é").rename(photos / "vert e\N{COMBINING ACUTE ACCENT}")
+    assert FewShotClassifier.load(model).score(photos) == 1

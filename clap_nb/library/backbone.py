@@ -11,6 +11,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import cached_property, partial
 from operator import length_hint
 from typing import Any, NamedTuple, Self, TypeVar
@@ -218,7 +219,10 @@ class Backbone:
         mean, std = self._mean_and_std
         x = torch.from_numpy(np.stack(pixels)).to(self.device).float().sub_(mean).div_(std)
         reduced = None if precision == "float32" else _PRECISIONS[precision]
-        with torch.autocast(self.device.type, reduced, enabled=reduced is not None):
+        autocast = torch.autocast(self.device.type, reduced, enabled=reduced is not None)
+        # Unless told otherwise, cuDNN rounds float32 convolutions to 10 bits.
+        cudnn = torch.backends.cudnn
+        with autocast, cudnn.flags(cudnn.enabled, allow_tf32=False) if x.is_cuda else nullcontext():
             return self._tower(x.permute(0, 3, 1, 2))
 
     def _keep(self, keys: Sequence[bytes], features: Tensor) -> dict[bytes, np.ndarray]:

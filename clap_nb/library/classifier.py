@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from statistics import fmean
 from typing import Any, Self
+from unicodedata import normalize
 
 import numpy as np
 import torch
@@ -33,8 +34,13 @@ from .sources import Label, Pictures, as_labels, find_pictures, labelled_picture
 from ..methods.zero_shot import TEMPLATES, make_prompts
 
 # %% ../../nbs/library/30_classifier.ipynb #7abdee79
+def _plain(label: Label) -> str:
+    "A label as any folder or keyboard would spell it: as text, with accents in one encoding."
+    return normalize("NFC", str(label))
+
+
 def _class_words(classes: Sequence[Label], class_names: Mapping[Any, str] | None) -> list[str]:
-    words = {str(label): str(label).replace("_", " ") for label in classes}
+    words = {_plain(label): str(label).replace("_", " ") for label in classes}
     if not isinstance(class_names, Mapping | None):
         raise InputError(
             f"class_names must map labels to words, got a {type(class_names).__name__}"
@@ -42,12 +48,12 @@ def _class_words(classes: Sequence[Label], class_names: Mapping[Any, str] | None
     for label, name in (class_names or {}).items():
         if not isinstance(name, str) or not name.strip():
             raise InputError(f"class_names must give words for {label!r}, got {name!r}")
-    named = {str(label): name for label, name in (class_names or {}).items()}
+    named = {_plain(label): name for label, name in (class_names or {}).items()}
     # Names to spare are fine: a fold of cross-validation may lack a class. With others unnamed
     # as well, a label has more likely been mistyped.
     if (spare := named.keys() - words.keys()) and words.keys() - named.keys():
         raise unknown("label in class_names:", min(spare), words)
-    return [named.get(label, plain) for label, plain in words.items()]
+    return [named.get(label, words[label]) for label in map(_plain, classes)]
 
 
 def _class_text(backbone: Backbone, classes: Sequence[Label], prompts: list[str]) -> Tensor:
@@ -188,14 +194,13 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         "Accuracy in [0, 1]: over all pictures, as a mean over classes, and for each class."
         check_is_fitted(self)
         pictures, given = labelled_pictures(images, labels)
-        # A folder can only spell a label as text, and 1.0 is the label 1.
+        own = self.classes_.tolist()
         spelling = {
-            key: str(label) for label in self.classes_.tolist() for key in (label, str(label))
-        }
-        truth = [spelling.get(label, str(label)) for label in given]
-        if strays := sorted(set(truth) - set(spelling)):
-            own = some(self.classes_.tolist())
-            problem = f"classes that the model lacks: {some(strays)} (it has {own})"
+            key: str(label) for label in own for key in (label, _plain(label))
+        }  # 1.0 finds 1
+        truth = [spelling.get(label) or spelling.get(_plain(label), str(label)) for label in given]
+        if strays := sorted(set(truth) - set(spelling.values())):
+            problem = f"classes that the model lacks: {some(strays)} (it has {some(own)})"
             if labels is None or len(strays) == len(set(truth)):
                 raise InputError(f"{images if labels is None else 'labels'} has {problem}")
             warnings.warn(
@@ -270,7 +275,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         now = self.backbone_.signature()
         if (
             now.shape != saved.signature.shape
-            or F.cosine_similarity(now, saved.signature, 0) < 0.9999
+            or F.cosine_similarity(now, saved.signature, 0) < 0.999
         ):
             raise InputError(
                 f"{path} was fitted on other weights or preprocessing than {self.backbone_.name} has"

@@ -12,6 +12,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from unicodedata import normalize
 
 from charset_normalizer import from_bytes
 
@@ -68,13 +69,21 @@ def _rows(text: str, file: Path, separator: str, headed: bool) -> Iterator[tuple
             raise InputError(f"{where}: {path or label!r} has no {'label' if path else 'path'}")
         if "\n" in label or "\r" in label:
             raise InputError(f"{where}: a label runs over several lines; is a quote left open?")
+        label = normalize("NFC", label).replace("\N{NO-BREAK SPACE}", " ")
         yield path, label[1:] if label[0] == "'" and _FORMULA.match(label) else label
+
+
+def _spelled_as_on_disk(path: str) -> str:
+    "macOS and other systems encode the same accent differently."
+    spellings = (normalize(form, path) for form in ("NFC", "NFD"))
+    return path if os.path.isfile(path) else next(filter(os.path.isfile, spellings), path)
 
 
 def _located(paths: list[str], file: Path) -> list[str]:
     missing = []
     for base in (file.parent, Path()):
-        placed = [str(base / os.path.expanduser(path.replace("\\", "/"))) for path in paths]
+        joined = (base / os.path.expanduser(path.replace("\\", "/")) for path in paths)
+        placed = [_spelled_as_on_disk(str(path)) for path in joined]
         missing.append([path for path in placed if not os.path.isfile(path)])
         if not missing[-1]:
             return placed

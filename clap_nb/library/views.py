@@ -115,9 +115,11 @@ def render_views(
         if view.kind not in SMALLEST_AREA:
             return centre if view.kind == "centre" else ImageOps.mirror(centre)
         rng = random.Random(f"{identity} {view.kind} {view.number} {view.seed}")
-        box = random_box(*image.size, SMALLEST_AREA[view.kind], rng)
+        left, top, right, bottom = box = random_box(*image.size, SMALLEST_AREA[view.kind], rng)
+        # Cut out first, so that the filter sees nothing beyond the box. (`crop` refuses giants.)
+        crop = image.transform((right - left, bottom - top), Image.Transform.EXTENT, box)
         # The gap lets Pillow shrink a large photo in whole steps first, which does not show.
-        crop = image.resize(how.size[::-1], how.filter, box, reducing_gap=3)
+        crop = crop.resize(how.size[::-1], how.filter, reducing_gap=3)
         return ImageOps.mirror(crop) if rng.random() < 0.5 else crop
 
     return [render(view) for view in views]

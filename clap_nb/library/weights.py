@@ -64,8 +64,10 @@ def _load_error(name: str, error: Exception) -> InputError:
     ):
         return InputError(
             f"could not download backbone {name}: Hugging Face is out of reach (is HF_HUB_OFFLINE "
-            "set?), or the model is missing or gated there. A local folder works offline"
+            "set?), or has no public open_clip model by that name. A local folder works offline"
         )
+    if isinstance(error, ModuleNotFoundError):
+        cause = f"it needs another package (pip install {error.name})"
     if "Required pretrained weights" in cause:
         cause = "the folder holds no weights file"
     return InputError(f"could not load backbone {name}: {cause}")
