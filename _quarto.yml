@@ -6,7 +6,10 @@ format:
     theme: cosmo
     css: styles.css
     toc: true
-    code-overflow: scroll
+    code-overflow: wrap
+    code-summary: Code
+    grid:
+      body-width: 900px
 
 website:
   navbar:
@@ -30,6 +33,6 @@ website:
       - section: Example data
         contents: examples/*.ipynb
 
-filters: [links.lua]
+filters: [site.lua]
 
 metadata-files: [nbdev.yml]

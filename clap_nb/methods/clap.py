@@ -27,13 +27,11 @@ def zero_shot_confidence(
     "The mean zero-shot probability of each class on its own views."
     own = torch.zeros_like(features[:, 0, 0])
     for view in features.unbind(1):  # One at a time, to hold `(N, C)` and not `(N, V, C)`
-        own += (
-            cosine_logits(view, anchors, logit_scale).softmax(-1).gather(1, labels[:, None])[:, 0]
-        )
-    # Summed on the CPU: a GPU adds in no fixed order, and the same seed would give other last digits.
-    means = torch.ones(len(anchors)).scatter_reduce(
-        0, labels.cpu(), own.cpu() / features.shape[1], "mean", include_self=False
-    )
+        p = cosine_logits(view, anchors, logit_scale).softmax(-1)
+        own += p.gather(1, labels[:, None])[:, 0] / features.shape[1]
+    # On the CPU, because a GPU adds in no fixed order and a seed should fix every digit.
+    means = torch.ones(len(anchors))
+    means.scatter_reduce_(0, labels.cpu(), own.cpu(), "mean", include_self=False)
     return means.to(anchors.device)
 
 # %% ../../nbs/methods/05_clap.ipynb #c3451adc
