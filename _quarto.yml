@@ -22,10 +22,14 @@ website:
       - index.ipynb
       - section: The method
         contents: methods/*.ipynb
+      - section: The rivals
+        contents: rivals/*.ipynb
       - section: Guides
         contents: guides/*.ipynb
       - section: Experiments
         contents: experiments/*.ipynb
+      - section: The benchmark
+        contents: benchmark/*.ipynb
       - section: What methods share
         contents: core/*.ipynb
       - section: The library

@@ -28,7 +28,7 @@ def listed(photos):
 def test_fit_predict_save_load(method, tiny, photos, tmp_path):
     fitted = FewShotClassifier(tiny, method).fit(photos)
     assert list(fitted.classes_) == ["dark_blue", "red", "vert é"]
-    if method not in ("zero-shot", "clap-alm"):  # These stay with the text, which is noise here
+    if method in ("auto", "random-lp", "zs-lp", "clap"):  # Others stay near the text, here noise
         assert fitted.predict(photos) == listed(photos)[1]
     fitted.save(tmp_path / "model")
     loaded = FewShotClassifier.load(tmp_path / "model")

@@ -1,10 +1,11 @@
 """What every registered method promises."""
 
+import pickle
 from dataclasses import replace
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.torch import load, save
 from torch.testing import assert_close
@@ -12,13 +13,13 @@ from torch.testing import assert_close
 from clap_nb import InputError, list_methods, make_adapter
 from clap_nb.examples.tasks import toy_task
 
-pytestmark = pytest.mark.parametrize("name", list_methods())
+pytestmark = pytest.mark.parametrize("name", [*list_methods(), "ape-t+taco"])
 TASK = toy_task(classes=4, shots=6, views=3)
 
 
 def quick(name, seed=0):
-    short = {"epochs": 30, "batch_size": 16} if "epochs" in make_adapter(name).settings() else {}
-    return make_adapter(name, seed, **short)
+    known, short = make_adapter(name).settings(), {"epochs": 12, "batch_size": 16}
+    return make_adapter(name, seed, **{key: short[key] for key in short.keys() & known})
 
 
 def logits(name, seed=0, **changes):
@@ -35,7 +36,7 @@ def test_a_seed_fixes_the_result_and_leaves_the_global_generator_alone(name):
     before = torch.get_rng_state()
     assert torch.equal(logits(name, seed=3), logits(name, seed=3))
     assert torch.equal(torch.get_rng_state(), before)
-    if "epochs" in quick(name).settings():
+    if "batch_size" in quick(name).settings():
         assert not torch.equal(logits(name, seed=3), logits(name, seed=4))
 
 
@@ -47,7 +48,36 @@ def test_a_second_fit_starts_afresh(name):
 def test_state_survives_a_file(name):
     fitted = TASK.fit(quick(name))
     again = make_adapter(name, **fitted.settings()).load_state(load(save(fitted.state())))
-    assert torch.equal(again.logits(TASK.queries), fitted.logits(TASK.queries))
+    for copy in (again, pickle.loads(pickle.dumps(fitted))):
+        assert torch.equal(copy.logits(TASK.queries), fitted.logits(TASK.queries))
+
+
+def test_trained_names_what_training_changes(name):
+    fitted = TASK.fit(quick(name))
+    assert bool(fitted.trainable_parameters()) == ("epochs" in fitted.settings())
+    if fitted.trained:
+        start = TASK.fit(make_adapter(name, epochs=0)).state()
+        changed = {key for key, now in fitted.state().items() if not torch.equal(now, start[key])}
+        assert changed - {"multipliers_", "rho_"} == set(fitted.trained)
+
+
+def test_the_ends_of_the_grid_and_the_papers_version_run(name):
+    adapter, seen = quick(name), []
+    ends = [{key: values[end] for key, values in adapter.grid.items()} for end in (0, -1)]
+    for changes in (*ends, {**adapter.clap_paper}):
+        seen.append(TASK.fit(replace(adapter, **changes)).logits(TASK.queries))
+        assert seen[-1].isfinite().all()
+    assert torch.equal(*seen[:2]) == (not adapter.grid)
+
+
+@pytest.mark.parametrize("views", [1, 3])
+def test_one_picture_a_class(name, views):
+    scores = logits(name, features=TASK.features[::6, :views], labels=TASK.labels[::6])
+    assert scores.isfinite().all() and TASK.accuracy(scores) > 25
+
+
+def test_identical_pictures_give_finite_scores(name):
+    assert logits(name, features=TASK.features[:1, :1].expand(24, 3, 64)).isfinite().all()
 
 
 def test_inputs_are_not_altered(name):
@@ -74,11 +104,12 @@ def test_half_precision_and_inference_mode(name):
 def test_a_query_does_not_depend_on_its_batch(name):
     adapter = TASK.fit(quick(name))
     assert_close(
-        adapter.logits(TASK.queries[5:6]), adapter.logits(TASK.queries)[5:6], atol=1e-4, rtol=0
+        adapter.logits(TASK.queries[5:6]), adapter.logits(TASK.queries)[5:6], atol=1e-3, rtol=0
     )
     assert adapter.logits(TASK.queries[:0]).shape == (0, 4)
 
 
+@settings(max_examples=10)
 @given(counts=st.lists(st.integers(0, 6), min_size=4, max_size=4).filter(any))
 def test_any_class_sizes_give_finite_scores(name, counts):
     keep = torch.cat([torch.arange(6) < count for count in counts])

@@ -3,6 +3,7 @@
 import csv
 import json
 from pathlib import Path
+from statistics import fmean
 
 import open_clip
 import pytest
@@ -10,7 +11,7 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 
-from clap_nb import Backbone, FewShotClassifier, find_pictures, make_adapter
+from clap_nb import Backbone, FewShotClassifier, find_pictures, list_methods, make_adapter
 from clap_nb.examples.tasks import Task
 from clap_nb.library.cli import run
 
@@ -23,16 +24,26 @@ RELEASED = {
 }
 
 
+def feature_task(data, name, shots):
+    file = load_file(data / "features" / f"{name}.safetensors")
+    keys = f"support_{shots}", f"support_{shots}_labels", "text", "query", "query_labels"
+    return Task(*(file[key] for key in keys))
+
+
 @pytest.mark.parametrize("name", RELEASED)
 def test_clap_on_features_matches_the_released_recipe(name, data):
-    file = load_file(data / "features" / f"{name}.safetensors")
-    rest = file["text"], file["query"], file["query_labels"]
-    tasks = [
-        Task(file[f"support_{k}"], file[f"support_{k}_labels"], *rest) for k in (1, 2, 4, 8, 16)
-    ]
+    tasks = [feature_task(data, name, shots) for shots in (1, 2, 4, 8, 16)]
     scores = [tasks[0].score(make_adapter("zero-shot"))]
     scores += [task.score(make_adapter("clap")) for task in tasks]
     assert scores == pytest.approx(RELEASED[name], abs=0.5)
+
+
+def test_every_method_gains_at_eight_shots(data):
+    tasks = [feature_task(data, name, 8) for name in RELEASED]
+    means = {m: fmean(task.score(make_adapter(m)) for task in tasks) for m in list_methods()}
+    floor = means.pop("zero-shot") + 2
+    assert {name: mean for name, mean in means.items() if mean < floor} == {}
+    assert means["taco"] >= means["tip-adapter"] + 2
 
 
 @pytest.mark.parametrize("name", ["RN50", "ViT-B-32", "ViT-B-16"])

@@ -23,7 +23,7 @@ COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"]
 
 def use_style() -> None:
     "Draw later figures in the style of these notebooks."
-    mpl.rc("figure", figsize=(5.5, 3.2), dpi=100)
+    mpl.rc("figure", figsize=(6, 3.2), dpi=100)
     mpl.rc("figure.constrained_layout", use=True)
     mpl.rc("axes", prop_cycle=f"cycler(color={COLOURS})", grid=True, axisbelow=True, titlesize=10)
     mpl.rc("axes.spines", top=False, right=False)
@@ -35,15 +35,21 @@ def plot_shots(
     ax: Axes,
     curves: Mapping[str, Mapping[int, float]],  # For each method, accuracy in per cent by shots
     title: str = "",
+    zero_shot: float | None = None,  # Drawn as a level line
+    legend: bool = True,  # To the right of the axes
 ) -> None:
     "Accuracy against the number of pictures a class."
-    for (name, curve), marker in zip(curves.items(), cycle("os^Dv")):
+    for (name, curve), marker in zip(curves.items(), cycle("os^DvPX")):
         ax.plot(list(curve), list(curve.values()), marker=marker, ms=4, label=name)
+    if zero_shot is not None:
+        ax.axhline(zero_shot, color="0.4", ls=":", label="zero-shot")
     shots = sorted({k for curve in curves.values() for k in curve})
     ax.set_xscale("log", base=2)
     ax.set_xticks(shots, map(str, shots))
     ax.set(xlabel="pictures a class", ylabel="accuracy (%)", title=title)
-    ax.legend()
+    ax.minorticks_off()
+    if legend:
+        ax.legend(loc="center left", bbox_to_anchor=(1, 0.5))
 
 # %% ../../nbs/library/32_plots.ipynb #5e8a59b5
 def plot_predictions(

@@ -8,12 +8,13 @@ __all__ = ['probe_loss', 'probe_gradient', 'ZSLP', 'RandomLP']
 # %% ../../nbs/methods/02_linear_probe.ipynb #3b2e376a
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..core.contract import OnEpoch, Support
+from ..core.contract import Grid, OnEpoch, Support
 from ..core.training import Trained
 from .zero_shot import ZeroShot, cosine_logits
 
@@ -48,6 +49,8 @@ class ZSLP(Trained, ZeroShot):
     "`zs-lp`: the zero-shot head, trained on the support set."
 
     views = 20
+    trained: ClassVar[tuple[str, ...]] = ("prototypes_",)
+    grid: ClassVar[Grid] = {"lr": (0.1, 0.01, 0.001)}
 
     def _start(self, support: Support) -> None:
         ZeroShot._fit(self, support, None)
@@ -63,7 +66,7 @@ class ZSLP(Trained, ZeroShot):
         def gradients(rows: Tensor) -> list[Tensor]:
             return [self._gradient(pool.index_select(0, rows), labels[rows], support.logit_scale)]
 
-        self.descend([self.prototypes_], gradients, support, on_epoch)
+        self.descend(gradients, len(pool), support, on_epoch)
 
 
 @dataclass(kw_only=True, eq=False)
