@@ -184,7 +184,8 @@ def download(
 ) -> None:
     "Fetch the folders and lists that a set lacks, or say what to do by hand."
     root, entry = Path(os.path.expanduser(root)), find_entry(name)
-    folder, failures = root / entry.folder, []
+    folder = root / entry.folder
+    failures: list[str] = []
     untried = list(entry.sources if sources is None else sources)
     while untried and (missing := missing_items(root, entry)):
         source = max(untried, key=lambda source: len(_offered(source, entry, missing)))
