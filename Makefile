@@ -6,7 +6,7 @@ export PATH := $(BIN):$(PATH)
 # Checks start from an empty feature cache, so that they test today's code and not its old results.
 FRESH_CACHE = export CLAP_NB_CACHE="$$(mktemp -d)" && trap 'rm -rf "$$CLAP_NB_CACHE"' EXIT
 
-.PHONY: demo test lint export results docs
+.PHONY: demo test lint export results rehearsal docs
 
 demo: $(READY)
 	"$(BIN)/clap-nb" demo
@@ -23,8 +23,12 @@ export: $(READY)
 # Runs every cell, the slow ones too, and stores the outputs. Needs CLAP_NB_DATA.
 results: $(READY)
 	test -d "$$CLAP_NB_DATA" || { echo "Set CLAP_NB_DATA to the folder of data sets" >&2; exit 2; }
-	export CLAP_NB_DATA="$$(cd "$$CLAP_NB_DATA" && pwd)" && \
+	export CLAP_NB_DATA="$$(cd "$$CLAP_NB_DATA" && pwd)" CLAP_NB_SIZE=stored && \
 	nbdev_test --n-workers 0 --flags slow --save --cell-timeout 0 && nbdev-clean
+
+# Runs the experiments' full protocol on miniature data sets.
+rehearsal: $(READY)
+	$(FRESH_CACHE) && CLAP_NB_SIZE=rehearsal nbdev_test nbs/experiments --n-workers 0 --timing
 
 # Without this check, nbdev would try to install Quarto with sudo.
 docs: $(READY)

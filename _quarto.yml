@@ -24,6 +24,8 @@ website:
         contents: methods/*.ipynb
       - section: The rivals
         contents: rivals/*.ipynb
+      - section: The default
+        contents: auto/*.ipynb
       - section: Guides
         contents: guides/*.ipynb
       - section: Experiments

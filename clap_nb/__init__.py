@@ -6,20 +6,32 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .benchmark.datasets import open_dataset as open_dataset
+    from .benchmark.results import read_results as read_results
+    from .benchmark.runner import run_benchmark as run_benchmark
+    from .benchmark.summaries import results_table as results_table
+    from .core.contract import Adapter as Adapter
     from .core.errors import InputError as InputError
     from .core.registry import list_methods as list_methods
     from .core.registry import make_adapter as make_adapter
     from .library.backbone import Backbone as Backbone
     from .library.classifier import FewShotClassifier as FewShotClassifier
     from .library.sources import find_pictures as find_pictures
+    from .rivals.taco import add_taco as add_taco
 
 _HOMES = {
+    "Adapter": "core.contract",
     "Backbone": "library.backbone",
     "FewShotClassifier": "library.classifier",
     "InputError": "core.errors",
+    "add_taco": "rivals.taco",
     "find_pictures": "library.sources",
     "list_methods": "core.registry",
     "make_adapter": "core.registry",
+    "open_dataset": "benchmark.datasets",
+    "read_results": "benchmark.results",
+    "results_table": "benchmark.summaries",
+    "run_benchmark": "benchmark.runner",
 }
 __all__ = list(_HOMES)
 

@@ -13,7 +13,7 @@ end
 -- A derivation shows each function's source, so nbdev's summary above it would say it twice.
 function Blocks(blocks)
   local folder = quarto.doc.input_file:match("([^/\\]+)[/\\][^/\\]+$")
-  if folder ~= "methods" and folder ~= "rivals" then return nil end
+  if folder ~= "methods" and folder ~= "rivals" and folder ~= "auto" then return nil end
   for i = #blocks - 2, 1, -1 do
     if blocks[i].t == "Header" and blocks[i].level == 3 and blocks[i + 1].t == "CodeBlock" then
       blocks:remove(i + 2)

@@ -46,7 +46,9 @@ def test_folder_csv_paths_and_images_give_one_classifier(tiny, photos):
     ]
     (photos.parent / "labels.csv").write_text("\n".join(["path,label", *rows[::-1]]), "utf-8")
     images = [Image.open(path).copy() for path in paths]
-    classifier = FewShotClassifier(Backbone(tiny), method_options={"batch_size": 8, "epochs": 9})
+    classifier = FewShotClassifier(
+        Backbone(tiny), "clap", method_options={"batch_size": 8, "epochs": 9}
+    )
     expected = classifier.fit(photos).predict_proba(photos)
     for source in (
         (photos.parent / "labels.csv",),
@@ -147,7 +149,7 @@ def test_a_failed_fit_names_every_broken_picture_and_keeps_the_earlier_fit(tiny,
         ({"class_names": {"red": "Dark Blue"}}, "same prompt"),
         ({"method_options": {"epochs": 1.5}}, "epochs must be"),
         ({"method_options": {"seed": 1}}, "other than seed"),
-        ({"method_options": {"lr": 1e30}}, "diverged"),
+        ({"method": "clap", "method_options": {"lr": 1e30}}, "diverged"),
     ],
 )
 def test_bad_settings_are_named(settings, cause, tiny, photos):
@@ -184,6 +186,7 @@ def test_a_moved_backbone_is_accepted_and_a_changed_one_is_not(photos, tmp_path)
         ("head.prototypes_", None),
         ("head.prototypes_", torch.ones(3, 5)),
         ("head.prototypes_", torch.full((3, 64), torch.nan)),
+        ("head.held_labels_", torch.full((9,), 7)),
         ("head.logits", torch.ones(1)),
     ],
 )
@@ -197,7 +200,7 @@ def test_a_damaged_file_is_named(entry, value, model):
         FewShotClassifier.load(model)
 
 
-@pytest.mark.parametrize("method", ["auto", "zero-shot", "random-lp", "zs-lp", "clap", "clap-alm"])
+@pytest.mark.parametrize("method", ["zero-shot", "random-lp", "zs-lp", "clap", "clap-alm"])
 def test_format_1_keeps_opening(method, tiny, photos, tmp_path):
     """The file is spelled out here, so that no change to the writer can change it."""
     backbone, picture = Backbone(tiny), photos / "red" / "0.png"
@@ -213,7 +216,7 @@ def test_format_1_keeps_opening(method, tiny, photos, tmp_path):
         if method == "zero-shot"
         else {"epochs": 300, "lr": 0.1, "momentum": 0.9, "batch_size": 256}
     )
-    if method in ("auto", "clap", "clap-alm"):
+    if method in ("clap", "clap-alm"):
         options |= {"strength": 1.0, "multipliers": "class-wise"}
         tensors |= {"head.anchors_": torch.ones(2, 64), "head.multipliers_": torch.ones(2)}
     settings = {"seed": 0, "templates": ["a {}"], "class_names": None, "views": None}

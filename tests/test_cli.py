@@ -102,7 +102,7 @@ def test_embed(clap):
         ("fit photos --backbone RN51", "did you mean RN50"),
         ("fit photos --set epoch=3", "setting 'epoch'"),
         ("fit photos --set epochs", "NAME=VALUE"),
-        ("fit photos --set lr=fast", "lr must be a number"),
+        ("fit photos --method clap --set lr=fast", "lr must be a number"),
         ("fit photos --views many", "--views"),
         ("fit photos --device tpu", "device 'tpu'"),
         ("fit photos -o nowhere/m", "there is no folder"),

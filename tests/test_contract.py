@@ -58,7 +58,8 @@ def test_trained_names_what_training_changes(name):
     if fitted.trained:
         start = TASK.fit(make_adapter(name, epochs=0)).state()
         changed = {key for key, now in fitted.state().items() if not torch.equal(now, start[key])}
-        assert changed - {"multipliers_", "rho_"} == set(fitted.trained)
+        derived = ("multipliers_", "rho_", "held_")
+        assert {key for key in changed if not key.startswith(derived)} == set(fitted.trained)
 
 
 def test_the_ends_of_the_grid_and_the_papers_version_run(name):

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 # %% ../../nbs/core/13_registry.ipynb #7fbe6a52
 METHODS = {
-    "auto": "clap_nb.methods.auto:Auto",
+    "auto": "clap_nb.auto.auto:Auto",
     "zero-shot": "clap_nb.methods.zero_shot:ZeroShot",
     "random-lp": "clap_nb.methods.linear_probe:RandomLP",
     "zs-lp": "clap_nb.methods.linear_probe:ZSLP",
@@ -62,11 +62,8 @@ def make_adapter(
 ) -> "Adapter":
     "An unfitted method. Further keywords are its own settings."
     method = method_class(name)
-    versions: dict[str, Any] = {"own": {}, "clap-paper": method.clap_paper}
-    if version not in list(versions):
-        raise unknown("version", version, versions)
     known = [field.name for field in fields(method)]
     for setting in settings:
         if setting not in known:
             raise unknown(f"{name} setting", setting, [*known, "version"])
-    return method(seed=seed, **{**versions[version], **settings})
+    return method(seed=seed, **method.version(version) | settings)

@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..core.contract import Adapter, OnEpoch
+from ..core.keys import places
 
 # %% ../../nbs/examples/40_tasks.ipynb #3e23156c
 _Method = TypeVar("_Method", bound=Adapter)
@@ -40,7 +41,7 @@ class Task:
 
     def draws(self, shots: int) -> list[Self]:
         "The support set dealt into smaller ones, of `shots` a class, that share no picture."
-        place = F.one_hot(self.labels).cumsum(0).gather(1, self.labels[:, None])[:, 0] - 1
+        place = places(self.labels)
         chosen = [place // shots == i for i in range(int(self.labels.bincount().min()) // shots)]
         return [replace(self, features=self.features[c], labels=self.labels[c]) for c in chosen]
 

@@ -83,14 +83,10 @@ class Backbone:
 
     def __init__(
         self,
-        name: str
-        | os.PathLike[str] = "ViT-B-16",  # An open_clip name, `name:tag`, `hf-hub:…` or a folder
+        name: str | os.PathLike[str] = "ViT-B-16",  # A name, `name:tag`, `hf-hub:…` or a folder
         device: str | torch.device | None = None,  # By default CUDA, else MPS, else the CPU
-        precision: str
-        | None = None,  # For pictures: `float32` (the default), `float16` or `bfloat16`
-        cache: bool
-        | str
-        | os.PathLike[str] = True,  # A folder, `True` for the usual one, or `False`
+        precision: str | None = None,  # For pictures: `float32` (default), `float16`, `bfloat16`
+        cache: bool | str | os.PathLike[str] = True,  # A folder, the usual one, or none
     ) -> None:
         self.precision = precision or "float32"
         if self.precision not in _PRECISIONS:
@@ -104,7 +100,8 @@ class Backbone:
         self.encoded = 0  # Views and prompts that went through the model, not the cache
         # A CPU is quickest when a batch stays in its cache, and a GPU when it is kept full.
         self._batch, self._chunk = (8, 64) if self.device.type == "cpu" else (64, 256)
-        self._key = partial(cache_key, loaded.fingerprint, self.preprocessing, self.device.type)
+        self.fingerprint = loaded.fingerprint  # Of the weights
+        self._key = partial(cache_key, self.fingerprint, self.preprocessing, self.device.type)
 
     def __repr__(self) -> str:
         return f"Backbone({self.name!r}, device='{self.device}', precision={self.precision!r})"

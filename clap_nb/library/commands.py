@@ -19,7 +19,7 @@ from .backbone import Backbone
 from .classifier import FewShotClassifier
 from .files import check_destination, is_classifier, replacing, write_tensors
 from .images import SUFFIXES, PictureError, check_pictures
-from .sources import find_pictures
+from .sources import find_pictures, labelled_pictures
 from .tables import prediction_row
 
 # %% ../../nbs/library/31_commands.ipynb #7dcdf02b
@@ -44,7 +44,7 @@ def _load(args: Namespace) -> FewShotClassifier:
 
 # %% ../../nbs/library/31_commands.ipynb #434be340
 def fit(args: Namespace) -> None:
-    "Save a classifier, and say how much had to be encoded."
+    "Save a classifier, and say what was encoded and how good the fit seems."
     _spare_inputs(args.output, labels=args.train)
     classifier = FewShotClassifier(
         args.backbone,
@@ -56,7 +56,9 @@ def fit(args: Namespace) -> None:
         device=args.device,
         precision=args.precision,
         method_options=dict(args.set),
-    ).fit(args.train)
+    )
+    classes = [*labelled_pictures(args.train)[1], *args.add_class] if args.add_class else None
+    classifier.fit(args.train, classes=classes)
     backbone = classifier.backbone_
     say(
         f"Fitted {args.method} to {len(classifier.classes_)} classes with {backbone.name} on {backbone.device}."
@@ -64,6 +66,8 @@ def fit(args: Namespace) -> None:
     say(f"Encoded {backbone.encoded} views and prompts that were not in the cache.")
     classifier.save(args.output)
     say(f"Saved {args.output}")
+    for line in str(classifier.report_ or "").splitlines():
+        say(line)
 
 # %% ../../nbs/library/31_commands.ipynb #ab506742
 def predict(args: Namespace) -> int:  # The exit status
@@ -73,6 +77,9 @@ def predict(args: Namespace) -> int:  # The exit status
         _spare_classifier(args.output)
     paths = _paths(args.paths)
     classifier, failed = _load(args), 0
+    if args.unknown is not None and "unknown" in map(str.casefold, map(str, classifier.classes_)):
+        raise InputError(f"{args.model} has a class named unknown, so --unknown would be ambiguous")
+    predictions = classifier.stream(paths, args.unknown)
     with ExitStack() as stack:
         out = sys.stdout
         if args.output:
@@ -80,9 +87,10 @@ def predict(args: Namespace) -> int:  # The exit status
             out = stack.enter_context(draft.open("w", encoding="utf-8", errors="surrogateescape"))
         table = csv.writer(out, lineterminator="\n")
         table.writerow(["path", "label", "probability"])
-        for path, row in zip(paths, classifier.stream_proba(paths), strict=True):
+        for path, row in zip(paths, predictions, strict=True):
             if not isinstance(row, PictureError):
-                table.writerow(prediction_row(path, classifier.classes_[row.argmax()], row.max()))
+                label = "unknown" if row.label is None else row.label
+                table.writerow(prediction_row(path, label, row.probabilities.max()))
             elif (failed := failed + 1) < len(paths):
                 say(f"clap-nb: error: {row}")
             else:
