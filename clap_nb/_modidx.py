@@ -750,6 +750,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                      'clap_nb.rivals.taco.AddsTaCo._evidence': ( 'rivals/taco.html#addstaco._evidence',
                                                                                  'clap_nb/rivals/taco.py'),
                                      'clap_nb.rivals.taco.AddsTaCo._fit': ('rivals/taco.html#addstaco._fit', 'clap_nb/rivals/taco.py'),
+                                     'clap_nb.rivals.taco.AddsTaCo.held_out': ( 'rivals/taco.html#addstaco.held_out',
+                                                                                'clap_nb/rivals/taco.py'),
                                      'clap_nb.rivals.taco.TaCo': ('rivals/taco.html#taco', 'clap_nb/rivals/taco.py'),
                                      'clap_nb.rivals.taco._unpickled': ('rivals/taco.html#_unpickled', 'clap_nb/rivals/taco.py'),
                                      'clap_nb.rivals.taco.add_taco': ('rivals/taco.html#add_taco', 'clap_nb/rivals/taco.py'),

@@ -98,12 +98,8 @@ def test_a_large_class_does_not_crowd_small_ones_out_of_the_vote(monkeypatch):
     monkeypatch.setattr(head, "MOST_VOTERS", 20)
     task = toy_task(classes=3, shots=50)
     kept = (task.labels == 0) | (torch.arange(150) % 50 < 4)
-    fitted = replace(task, features=task.features[kept], labels=task.labels[kept]).fit(
-        make_adapter("auto")
-    )
-    keys = torch.nn.functional.normalize(task.features[kept], dim=-1).mean(1) - fitted.origin_
-    voting = task.labels[kept][(fitted.voters_ @ torch.nn.functional.normalize(keys).T).argmax(1)]
-    assert voting.bincount().tolist() == [12, 4, 4]
+    summary = head.summarise(task.features[kept], task.labels[kept], task.text, 100)
+    assert (summary.labels.bincount().tolist(), summary.sizes.tolist()) == ([12, 4, 4], [50, 4, 4])
 
 
 def test_the_order_of_the_classes_does_not_matter():

@@ -102,6 +102,15 @@ def test_half_precision_and_inference_mode(name):
         assert torch.equal(logits(name, **inputs), expected)
 
 
+def test_tensors_stay_on_the_device_of_the_features(name):
+    """A tensor that is made without regard to the inputs lands on `meta`, where it has no values."""
+    with torch.device("meta"):
+        fitted = TASK.fit(quick(name))
+        scores = fitted.logits(TASK.queries)
+    assert {tensor.device.type for tensor in (scores, *fitted.state().values())} == {"cpu"}
+    assert torch.equal(scores, logits(name))
+
+
 def test_a_query_does_not_depend_on_its_batch(name):
     adapter = TASK.fit(quick(name))
     assert_close(

@@ -95,7 +95,7 @@ def diagnose(
     confusions = [
         Confusion(classes[a], classes[b], n) for (a, b), n in pairs.most_common() if n > 1
     ]
-    odd = (held.own < 1 / len(classes)) & (held.confidence > 10 * held.own)
+    odd = (held.own < 1 / len(classes)) & (held.confidence > 5 * held.own)
     found = zip(
         *(part[odd].tolist() for part in (held.rows, held.labels, held.chosen, held.confidence)),
         strict=True,

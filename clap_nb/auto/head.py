@@ -7,16 +7,19 @@ __all__ = ['MOST_VOTERS', 'Axes', 'scale_along', 'Summary', 'summarise', 'Consta
 
 # %% ../../nbs/auto/12_head.ipynb #9b155bc3
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
-from .trust import TextQuality, judge_text
 from torch import Tensor
 
+from .trust import TextQuality, judge_text
 from ..core.keys import class_sums, kernel, places, solve_positive
 
 # %% ../../nbs/auto/12_head.ipynb #4d385141
+MOST_VOTERS = 16_384
+
+
 class Axes(NamedTuple):
     "The eigenvectors and eigenvalues of `rows.T @ rows`."
 
@@ -47,9 +50,10 @@ class Summary:
 
     anchors: Tensor  # `(C, D)`, as long as the logit scale
     origin: Tensor  # `(D,)`
-    points: Tensor  # x, `(N, D)`
-    labels: Tensor
-    zero_shot: Tensor  # `(N, C)`
+    sizes: Tensor  # `(C,)`
+    points: Tensor  # x of each view that votes, `(M, D)`
+    labels: Tensor  # `(M,)`
+    zero_shot: Tensor  # `(M, C)`
     means: Tensor  # `(C, D)`
     text: Tensor  # The anchors, centred and scaled
     noise: Axes
@@ -61,23 +65,32 @@ def summarise(features: Tensor, labels: Tensor, anchors: Tensor, logit_scale: fl
     "From `(N, V, D)`, `(N,)` and `(C, D)`."
     views, anchors = F.normalize(features, dim=-1), F.normalize(anchors, dim=-1)
     keys, classes = F.normalize(views.mean(1), dim=-1), len(anchors)
-    zero_shot = logit_scale * keys @ anchors.T
-    means = class_sums(keys, labels, classes) / labels.bincount()[:, None]
+    sizes, (pictures, count, _) = labels.bincount(), views.shape
+    means = class_sums(keys, labels, classes) / sizes[:, None]
     origin, text = means.mean(0), anchors - anchors.mean(0)
     unit, text_unit = (
         v.square().sum(1).mean().sqrt().clamp(min=1e-3) for v in (keys - origin, text)
     )
-    points, means, text = (keys - origin) / unit, (means - origin) / unit, text / text_unit
+    rows = places(labels).argsort(stable=True)[:MOST_VOTERS]
+    voters = views[rows, : max(1, MOST_VOTERS // pictures)]
 
-    scatter = [points - means[labels]]
-    if (count := views.shape[1]) > 1:
+    scatter = [keys - means[labels]]
+    if count > 1:
         scatter.append(
-            views.sub_(views.mean(1, keepdim=True)).flatten(0, 1).mul_((4 / count) ** 0.5 / unit)
+            views.sub_(views.mean(1, keepdim=True)).flatten(0, 1).mul_((4 / count) ** 0.5)
         )
-    noise, span = Axes.of(torch.cat(scatter)), Axes.of(text / classes**0.5)
-    quality = judge_text(zero_shot, labels)
     return Summary(
-        logit_scale * anchors, origin, points, labels, zero_shot, means, text, noise, span, quality
+        logit_scale * anchors,
+        origin,
+        sizes,
+        (voters.flatten(0, 1) - origin) / unit,
+        labels[rows].repeat_interleave(voters.shape[1]),
+        logit_scale * voters.flatten(0, 1) @ anchors.T,
+        (means - origin) / unit,
+        text / text_unit,
+        Axes.of(torch.cat(scatter).div_(unit)),
+        Axes.of(text / text_unit / classes**0.5),
+        judge_text(logit_scale * keys @ anchors.T, labels),
     )
 
 # %% ../../nbs/auto/12_head.ipynb #ca61e187
@@ -85,34 +98,32 @@ def summarise(features: Tensor, labels: Tensor, anchors: Tensor, logit_scale: fl
 class Constants:
     "The same for every data set and backbone."
 
-    text_weight: float = 0.55
-    skill_gain: float = 1.3
-    mean_weight: float = 14.0
-    pull: float = 0.65  # κ
-    span_variance: float = 0.3  # α
-    rest_variance: float = 0.005  # ε
-    noise_floor: float = 3.0  # ν
+    text_weight: float = 0.53
+    skill_gain: float = 1.5  # γ
+    gap: float = 0.5  # δ
+    mean_weight: float = 16.0
+    pull: float = 0.78  # κ
+    span_variance: float = 1.7  # α
+    rest_variance: float = 0.0032  # ε
+    noise_floor: float = 3.1  # ν
     length_cost: float = 1.5
-    vote_weight: float = 6.5
-    vote_growth: float = 0.2
-    error_scale: float = 0.5
-    sharpness: float = 1.2  # β
-    ridge: float = 0.12  # λ
+    vote_weight: float = 6.1
+    vote_growth: float = 0.22  # g
+    error_scale: float = 0.49  # s
+    sharpness: float = 1.0  # β
+    ridge: float = 0.075  # λ
 
 
 def shrunk_means(summary: Summary, constants: Constants) -> Tensor:  # `(C, D)`
     "The posterior mean of each class."
-    s, k, n = summary, constants, summary.labels.bincount()[:, None]
+    s, k, n = summary, constants, summary.sizes[:, None]
     alignment = s.quality.belief * torch.linalg.vecdot(s.means, s.text).mean().clamp(min=0)
     prior = k.pull * alignment * s.text
-    variances = k.span_variance * alignment**2 * s.text.shape[1] * s.span.values + k.rest_variance
+    variances = k.span_variance * alignment**3 * s.text.shape[1] * s.span.values + k.rest_variance
     along, elsewhere = (v / (v + 1 / n) for v in (variances, k.rest_variance))
     return prior + elsewhere * scale_along(s.means - prior, s.span.vectors, along / elsewhere)
 
 # %% ../../nbs/auto/12_head.ipynb #b1027cba
-MOST_VOTERS = 16_384
-
-
 class Head(NamedTuple):
     "A fitted head."
 
@@ -121,9 +132,9 @@ class Head(NamedTuple):
     noise_axes: Tensor
     noise_gains: Tensor
     prototypes: Tensor  # `(C, D)`, with the means' weight in their length
-    bias: Tensor
-    voters: Tensor  # `(N, D)`
-    votes: Tensor  # `(N, C)`
+    bias: Tensor  # `(C, 3)`
+    voters: Tensor  # `(M, D)`
+    votes: Tensor  # `(M, C)`
     sharpness: Tensor
 
     def terms(self, queries: Tensor) -> Tensor:  # `(Q, D)` to `(Q, C, 3)`
@@ -133,7 +144,7 @@ class Head(NamedTuple):
             scale_along(v - self.origin, self.noise_axes, self.noise_gains), dim=-1, eps=1e-4
         )
         votes = kernel(x, self.voters, self.sharpness) @ self.votes
-        return torch.stack([v @ self.anchors.T, F.linear(x, self.prototypes, self.bias), votes], -1)
+        return torch.stack([v @ self.anchors.T, x @ self.prototypes.T, votes], -1) + self.bias
 
 
 def build_head(summary: Summary, constants: Constants) -> Head:
@@ -143,22 +154,27 @@ def build_head(summary: Summary, constants: Constants) -> Head:
     means = scale_along(shrunk_means(s, k), s.noise.vectors, gains)
     lengths = means.norm(dim=-1, keepdim=True).clamp(min=1e-6)
 
-    rows = places(s.labels).argsort(stable=True)[:MOST_VOTERS]
-    labels, sizes = s.labels[rows], s.labels[rows].bincount(minlength=len(means)).clamp(min=1)
-    shots: Any = sizes.log().mean().exp()
-    voters = F.normalize(scale_along(s.points[rows], s.noise.vectors, gains), dim=-1, eps=1e-2)
-    errors = F.one_hot(labels, len(means)) - (k.error_scale * trust * s.zero_shot[rows]).softmax(1)
+    favour = k.gap * skill**4 * (s.anchors - s.anchors.mean(0)) @ s.origin
+    text_weight = k.text_weight * trust * torch.e ** (k.skill_gain * (skill - 0.5))
+    biases = -text_weight * favour, -k.length_cost * lengths[:, 0].log(), torch.zeros_like(favour)
+
+    counts = s.labels.bincount(minlength=len(means)).clamp(min=1)
+    shots, typical = (n.log().mean().exp() for n in (s.sizes, counts))
+    voters = F.normalize(scale_along(s.points, s.noise.vectors, gains), dim=-1, eps=1e-2)
+    errors = F.one_hot(s.labels, len(means)) - (
+        k.error_scale * trust * (s.zero_shot - favour)
+    ).softmax(1)
     votes = solve_positive(
-        kernel(voters, voters, k.sharpness), k.ridge * sizes[labels] / shots, errors
+        kernel(voters, voters, k.sharpness), k.ridge * counts[s.labels] / typical, errors
     )
 
     return Head(
-        k.text_weight * trust * torch.e ** (k.skill_gain * (skill - 0.5)) * s.anchors,
+        text_weight * s.anchors,
         s.origin,
         s.noise.vectors,
         gains,
         k.mean_weight * means / lengths,
-        -k.length_cost * lengths[:, 0].log(),
+        torch.stack(biases, 1),
         voters,
         k.vote_weight * (shots / 4) ** k.vote_growth * votes,
         k.sharpness * torch.ones_like(shots),

@@ -26,7 +26,7 @@ def fit_weights(
 ) -> Tensor:  # `(J,)`
     "The weights on `J` sets of logits that best predict `labels`."
     s, y = scores.cpu().double(), labels.cpu()
-    s, u = s - s[torch.arange(len(y)), y][:, None], even_weights(y).double()
+    s, u = s - s.take_along_dim(y[:, None, None], 1), even_weights(y).double()
 
     def loss_and_slope(weights: np.ndarray) -> tuple[float, np.ndarray]:
         logits, away = s @ torch.from_numpy(weights), (weights - 1) / spread

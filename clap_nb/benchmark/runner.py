@@ -29,7 +29,7 @@ from clap_nb.benchmark.entrants import (
 )
 from .jobs import Job, Need, Supplier, Test
 from .protocols import PROTOCOLS
-from .results import add_rows, as_results, stored_rows
+from .results import KEY_LENGTH, add_rows, as_results, stored_rows
 from ..core.contract import Adapter
 from ..core.errors import InputError, some, unknown, whole_number
 from ..library.cache import cache_key
@@ -127,7 +127,7 @@ class _Planner:
                 source.templates,
             )
             row["key"] = (
-                "k" + cache_key(__version__, row, parts).hex()[:16]
+                "k" + cache_key(__version__, row, parts).hex()[: KEY_LENGTH - 1]
             )  # The letter keeps it text
             tests.append(Test(Need(target.name, backbone, "test"), target.classes_in(source), row))
         return Job(adapter, Need(source.name, backbone, "text"), support, tests, search_on)

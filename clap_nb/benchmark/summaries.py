@@ -57,7 +57,7 @@ def mean_over_sets(summary: pd.DataFrame) -> pd.DataFrame:
     own = summary[summary.dataset == summary.tested_on]
     sets, by = own.dataset.nunique(), ["method", "settings", "shots", "protocol"]
     for name in ("backbone", "views", "precision"):
-        if own.groupby([*by, "dataset"])[name].nunique().max() > 1:
+        if own[name].nunique() == 1 or own.groupby([*by, "dataset"])[name].nunique().max() > 1:
             by.append(name)
     groups = own.groupby(by, sort=False)
     whole = (groups.dataset.nunique() == sets) & (groups.size() == sets)

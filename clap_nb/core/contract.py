@@ -38,7 +38,7 @@ Grid = Mapping[str, Sequence[Any]]
 
 
 def _floats(name: str, values: Any, shapes: dict[int, str]) -> Tensor:
-    tensor = torch.as_tensor(values).detach().float()
+    tensor = (values if isinstance(values, Tensor) else torch.as_tensor(values)).detach().float()
     if tensor.ndim not in shapes or 0 in tensor.shape[1:]:
         raise InputError(
             f"{name} must be {' or '.join(shapes.values())}, got {tuple(tensor.shape)}"

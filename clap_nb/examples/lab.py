@@ -94,7 +94,7 @@ class Lab:
                 k,
                 self.seeds(name, k)[:draws],
                 self.tiny or backbone,
-                output=file,
+                output=None if self.tiny else file,
                 **options,
             )
             for name, k in (cells[:1] if self.size == "small" else cells)

@@ -30,7 +30,7 @@ def zero_shot_confidence(
         p = cosine_logits(view, anchors, logit_scale).softmax(-1)
         own += p.gather(1, labels[:, None])[:, 0] / features.shape[1]
     # On the CPU, because a GPU adds in no fixed order and a seed should fix every digit.
-    means = torch.ones(len(anchors))
+    means = torch.ones(len(anchors), device="cpu")
     means.scatter_reduce_(0, labels.cpu(), own.cpu(), "mean", include_self=False)
     return means.to(anchors.device)
 

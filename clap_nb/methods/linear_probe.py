@@ -76,5 +76,5 @@ class RandomLP(ZSLP):
     def _start(self, support: Support) -> None:
         super()._start(support)
         generator = torch.Generator().manual_seed(self.seed)
-        noise = torch.randn(self.prototypes_.shape, generator=generator)
+        noise = torch.randn(self.prototypes_.shape, generator=generator, device="cpu")
         self.prototypes_.copy_(noise * math.sqrt(2 / noise.shape[1]))

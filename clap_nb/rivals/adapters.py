@@ -38,7 +38,9 @@ class CLIPAdapter(Trained, ZeroShot):
         wide, generator = support.text.shape[-1], torch.Generator().manual_seed(self.seed)
         narrow = max(1, wide // 4)
         self.down_, self.up_ = (  # As `nn.Linear` starts
-            torch.empty(m, n).uniform_(-(n**-0.5), n**-0.5, generator=generator).to(support.text)
+            torch.empty(m, n, device="cpu")
+            .uniform_(-(n**-0.5), n**-0.5, generator=generator)
+            .to(support.text)
             for m, n in ((narrow, wide), (wide, narrow))
         )
         self.descend_by_autograd(self._logits, support, on_epoch)
@@ -81,7 +83,7 @@ class CrossModal(ZSLP):
         (views, labels), (classes, prompts, _) = support.pool(), support.text.shape
         samples = torch.cat([views, support.text.transpose(0, 1).flatten(0, 1)])
         F.normalize(samples, dim=-1, out=samples)
-        labels = torch.cat([labels, torch.arange(classes).repeat(prompts).to(labels)])
+        labels = torch.cat([labels, torch.arange(classes, device=labels.device).repeat(prompts)])
         m = len(views)
 
         def gradients(rows: Tensor) -> list[Tensor]:

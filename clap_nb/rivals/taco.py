@@ -61,7 +61,7 @@ class AddsTaCo(Adapter):
             self.taco_origin_, t = even_weights(y) @ x / len(x), t - t.mean(0)
         x -= self.taco_origin_
         if "text" in self.taco_atoms:
-            x, y = torch.cat([x, t]), torch.cat([y, torch.arange(len(t)).to(y)])
+            x, y = torch.cat([x, t]), torch.cat([y, torch.arange(len(t), device=y.device)])
         self.taco_labels_, order = y.sort(stable=True)
         dictionary = Dictionary.of(F.normalize(x[order], dim=-1, eps=1e-4))
         self.taco_turned_, self.taco_axes_ = dictionary.turned, dictionary.axes
@@ -80,6 +80,9 @@ class AddsTaCo(Adapter):
         return -class_residuals(
             dictionary, m, codes, self.taco_labels_.bincount(minlength=classes).tolist()
         )
+
+    def held_out(self) -> None:  # The other method's cross-validation was made without TaCo
+        return None
 
     def _fit(self, support: Support, on_epoch: OnEpoch) -> None:
         self._build(support)
