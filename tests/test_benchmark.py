@@ -126,7 +126,7 @@ class Constant(Adapter):
     """Always answers `label`, and notes how many pictures it was asked about."""
 
     label: int = 0
-    grid, asked = {"label": (0, 1, 2, 3)}, []  # noqa: RUF012
+    grid, asked = {"label": (0, 1, 2, 3)}, []
 
     def _fit(self, support, on_epoch):
         self.row_ = torch.eye(len(support.text))[self.label]

@@ -11,7 +11,14 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 
-from clap_nb import Backbone, FewShotClassifier, find_pictures, list_methods, make_adapter
+from clap_nb import (
+    Backbone,
+    FewShotClassifier,
+    find_pictures,
+    list_methods,
+    make_adapter,
+    open_dataset,
+)
 from clap_nb.examples.tasks import Task
 from clap_nb.library.cli import run
 
@@ -49,6 +56,7 @@ def test_every_method_gains_at_eight_shots(data):
 @pytest.mark.parametrize("name", ["RN50", "ViT-B-32", "ViT-B-16"])
 def test_features_match_stock_open_clip(name, data):
     paths, prompts = find_pictures(data / "pacs" / "photo")[::30], ["a dog", "a photo of a guitar."]
+    paths += open_dataset(data, "caltech101").test().items[::150]  # These are not square
     model, transform = open_clip.create_model_from_pretrained(f"{name}-quickgelu", "openai")
     with torch.no_grad():
         pictures = model.eval().encode_image(torch.stack([transform(Image.open(p)) for p in paths]))

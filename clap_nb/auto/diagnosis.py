@@ -21,7 +21,7 @@ from ..core.errors import InputError, printable, some
 
 # %% ../../nbs/auto/14_diagnosis.ipynb #76dc5582
 class Estimate(NamedTuple):
-    "Accuracy in [0, 1], with a 90% interval."
+    "Accuracy in [0, 1], with an interval that should hold it nine times in ten."
 
     accuracy: float
     low: float
@@ -39,7 +39,7 @@ def estimate_accuracy(held: HeldOut) -> Estimate | None:
     accuracy = sum(right[c] / n for c, n in sizes.items()) / len(sizes)
     worth = len(sizes) ** 2 / sum(1 / n for n in sizes.values())
     low, high = betaincinv(accuracy * worth + 0.5, (1 - accuracy) * worth + 0.5, [0.05, 0.95])
-    return Estimate(accuracy, min(float(low), accuracy), max(float(high), accuracy))
+    return Estimate(accuracy, max(0.0, float(low) - 0.03), min(1.0, float(high) + 0.03))
 
 # %% ../../nbs/auto/14_diagnosis.ipynb #bec9f6e8
 class Confusion(NamedTuple):

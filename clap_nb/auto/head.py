@@ -72,7 +72,7 @@ def summarise(features: Tensor, labels: Tensor, anchors: Tensor, logit_scale: fl
         v.square().sum(1).mean().sqrt().clamp(min=1e-3) for v in (keys - origin, text)
     )
     rows = places(labels).argsort(stable=True)[:MOST_VOTERS]
-    voters = views[rows, : max(1, MOST_VOTERS // pictures)]
+    voters = views[rows, : max(1, MOST_VOTERS // 4 // pictures)]
 
     scatter = [keys - means[labels]]
     if count > 1:

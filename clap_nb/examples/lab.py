@@ -99,6 +99,10 @@ class Lab:
             )
             for name, k in (cells[:1] if self.size == "small" else cells)
         )
+        if self.tiny:  # So that a page finds its methods under their usual names
+            rows["settings"] = rows.settings.str.replace(
+                r"\bepochs=2\b ?", "", regex=True
+            ).str.strip()
         if self.size == "stored":  # Rows of earlier code go
             with replacing(file) as draft:
                 add_rows(draft, rows.to_dict("records"))

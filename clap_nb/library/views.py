@@ -78,6 +78,10 @@ def centre_view(image: Image.Image, how: Preprocessing) -> Image.Image:
     # The size that the whole picture would be resized to, rounded as torchvision rounds it.
     full_w, full_h = max(width, w * height // h), max(height, h * width // w)
     left, top = round((full_w - width) / 2), round((full_h - height) / 2)
+    if full_w * full_h <= 64 * width * height:
+        return image.resize((full_w, full_h), how.filter).crop(
+            (left, top, left + width, top + height)
+        )
     box = (
         left * w / full_w,
         top * h / full_h,
