@@ -13,11 +13,11 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
-from .entrants import spelled
-from .protocols import search
 from torch import Tensor
 
 from .datasets import Dataset, open_dataset
+from .entrants import spelled
+from .protocols import search
 from ..core.contract import Adapter
 from ..library.backbone import Backbone, pick_device
 from ..methods.zero_shot import make_prompts

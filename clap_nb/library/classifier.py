@@ -180,7 +180,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         return self._stream(find_pictures(images), lowest)
 
     def _stream(
-        self, pictures: Sequence[Picture], lowest: float
+        self, pictures: Iterable[Picture], lowest: float
     ) -> Iterator[Prediction | PictureError]:
         for chunk in chunked(self.backbone_.stream(pictures), 64):
             good = [item for item in chunk if isinstance(item, Tensor)]

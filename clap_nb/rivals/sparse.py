@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from ..core.errors import InputError
+from ..core.keys import Axes
 
 # %% ../../nbs/rivals/09_sparse.ipynb #ef79adb4
 RHO, STRIDE = 50.0, 1.8
@@ -28,9 +29,8 @@ class Dictionary:
 
     @classmethod
     def of(cls, atoms: Tensor) -> Self:  # From `(N, D)`
-        "Factorise `atoms`. The small eigenproblem is solved on the CPU, in double precision."
-        axes = torch.linalg.eigh((atoms.T @ atoms).cpu().double())[1][:, -len(atoms) :]
-        axes = axes.to(atoms.dtype).to(atoms.device).contiguous()
+        "Factorise `atoms`."
+        axes = Axes.of(atoms).vectors[:, -len(atoms) :].contiguous()
         return cls(atoms @ axes, axes)
 
     def code(
