@@ -14,22 +14,25 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import cached_property, partial
 from operator import length_hint
+from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
+from ..core.products import QuickProducts, has_onednn
+from ..core.text import text_states, text_tower
+from .cards import Card
 from fastcore.basics import chunked
 from PIL import Image
 from torch import Tensor
-from tqdm.auto import tqdm
 
 from ..core.errors import InputError, unknown
+from ..core.training import progress
 from .cache import FeatureCache, cache_folder, cache_key
 from .images import Content, Picture, PictureError, every_result
 from .sources import Pictures, find_pictures
-from .towers import image_tower, text_tower
+from .towers import Rows, Tower, Weights, image_tower
 from .views import View, centre_view, plan_views, render_views
-from .weights import load_pretrained
 
 # %% ../../nbs/library/28_backbone.ipynb #a919ac1b
 def pick_device(device: str | torch.device | None = None) -> torch.device:
@@ -67,15 +70,11 @@ def _in_threads(
         pool.shutdown(cancel_futures=True)
 
 
-def _progress(what: str, total: int | None, items: Iterable[Any] | None = None) -> tqdm:
-    "A bar on standard error, for a terminal or notebook, once the work has taken a second."
-    return tqdm(items, f"Encoding {what}s", total, leave=False, unit=what, delay=1, disable=None)
-
-
 class _Prepared(NamedTuple):
+    digest: str
     keys: list[bytes]  # One a view
     cached: dict[bytes, np.ndarray]  # Features of the views that the cache has
-    pixels: dict[bytes, np.ndarray]  # `(H, W, 3)` bytes of the others
+    pixels: dict[View, np.ndarray]  # `(H, W, 3)` bytes of the others
 
 # %% ../../nbs/library/28_backbone.ipynb #178922ca
 class Backbone:
@@ -92,26 +91,45 @@ class Backbone:
         if self.precision not in _PRECISIONS:
             raise unknown("precision", precision, _PRECISIONS)
         self.device = pick_device(device)
-        self._cache = FeatureCache(cache_folder() if cache is True else cache or None)
-        loaded = load_pretrained(name)
-        self.name, self.width, self.preprocessing = loaded.name, loaded.width, loaded.preprocessing
-        self.model, self.tokenizer = loaded.model.to(self.device), loaded.tokenizer
-        self.logit_scale = float(self.model.logit_scale.exp())
+        self.folder = cache_folder() if cache is True else Path(cache) if cache else None
+        self._cache = FeatureCache(self.folder)
+        self.card = card = Card(name, self.folder)
+        self.name, self.preprocessing, self.logit_scale = (
+            card.name,
+            card.preprocessing,
+            card.logit_scale,
+        )
+        self.width, self.fingerprint = card.widths["pooled"], card.fingerprint
         self.encoded = 0  # Views and prompts that went through the model, not the cache
         # A CPU is quickest when a batch stays in its cache, and a GPU when it is kept full.
-        self._batch, self._chunk = (8, 64) if self.device.type == "cpu" else (64, 256)
-        self.fingerprint = loaded.fingerprint  # Of the weights
+        self._batch, self._chunk = (8, 64) if self.device.type == "cpu" else (256, 256)
         self._key = partial(cache_key, self.fingerprint, self.preprocessing, self.device.type)
+        self._towers: dict[str, Tower] = {}  # By precision; cached runs never need one
 
     def __repr__(self) -> str:
         return f"Backbone({self.name!r}, device='{self.device}', precision={self.precision!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:  # Other processes load the weights for themselves
-        cache = self._cache.path.parent if self._cache.path else False
-        return type(self), (self.name, self.device, self.precision, cache)
+        return type(self), (self.name, self.device, self.precision, self.folder or False)
 
     def __deepcopy__(self, memo: object) -> Self:  # It is frozen, so clones can share it
         return self
+
+    @cached_property
+    def model(self) -> Any:
+        "The open_clip model, loaded on first use. It is shared: copy it before you change it."
+        with torch.inference_mode(False):
+            return self.card.pretrained.model.to(self.device)
+
+    @property
+    def tokenizer(self) -> Callable[[list[str]], Tensor]:
+        "Its tokenizer."
+        return self.card.pretrained.tokenizer
+
+    @cached_property
+    def weights(self) -> Weights:
+        "The picture tower's weights, by open_clip's names."
+        return self.card.stored_weights(self.device) or self.model.visual.state_dict()
 
     def encode_images(
         self,
@@ -119,23 +137,35 @@ class Backbone:
         views: int | None = None,  # Views of each picture; by default the centre crop alone
         seed: int = 0,  # Chooses the random crops
         kinds: Sequence[str] = ("strong",),  # The kinds of the views, as in `plan_views`
+        reads: str = "pooled",  # With `hidden` or `patches`, those features follow in each row
     ) -> Tensor:  # `(N, D)`, or `(N, V, D)` with `views`; float32, on the CPU, not normalised
         "Features of pictures. If any cannot be read, one error names them all."
         plan = [View("centre")] if views is None else plan_views(views, kinds, seed)
-        rows = list(every_result(self.stream(find_pictures(pictures), plan)))
-        features = torch.stack(rows) if rows else torch.empty(0, len(plan), self.width)
+        rows = list(every_result(self.stream(find_pictures(pictures), plan, reads)))
+        features = torch.stack(rows) if rows else torch.empty(0, len(plan), self.row_width(reads))
         return features[:, 0] if views is None else features
 
+    def row_width(self, reads: str) -> int:
+        "The length of a picture's row of features."
+        if reads not in self.card.widths:
+            raise InputError(
+                f"backbone {self.name} has no {reads} features; RN50 and ViT-B-16 have"
+            )
+        return self.card.widths[reads]
+
     def stream(
-        self, pictures: Iterable[Picture], views: Sequence[View] = (View("centre"),)
+        self,
+        pictures: Iterable[Picture],
+        views: Sequence[View] = (View("centre"),),
+        reads: str = "pooled",
     ) -> Iterator[Tensor | PictureError]:  # For each picture in order, `(V, D)` or why it failed
         "Features of any number of pictures, in constant memory."
+        self.row_width(reads)
         size = max(1, self._chunk // len(views))
-        prepared = _in_threads(partial(self._prepare, views=views), pictures, ahead=size)
-        with _progress("picture", length_hint(pictures) or None) as bar:
+        prepared = _in_threads(partial(self._prepare, views=views, reads=reads), pictures, size)
+        with progress("Encoding", "picture", length_hint(pictures) or None) as bar:
             for chunk in chunked(prepared, size):
-                good = [item for item in chunk if isinstance(item, _Prepared)]
-                fresh = self._encode_pixels({k: v for item in good for k, v in item.pixels.items()})
+                fresh = self._encode([item for item in chunk if isinstance(item, _Prepared)], reads)
                 bar.update(len(chunk))
                 for item in chunk:
                     if isinstance(item, _Prepared):
@@ -143,21 +173,34 @@ class Backbone:
                         item = torch.from_numpy(np.array(rows))
                     yield item
 
-    def encode_text(self, prompts: str | Iterable[str]) -> Tensor:  # `(P, D)`
+    def pixels(self, batches: Iterable[tuple[Sequence[Picture], View]]) -> Iterator[Tensor]:
+        "For each batch of pictures, that view of them as the model takes it: `(B, 3, H, W)`."
+
+        def render(batch: tuple[Sequence[Picture], View]) -> list[np.ndarray]:
+            return [self._render(Content(picture), batch[1:])[0] for picture in batch[0]]
+
+        return map(self._normalised, _in_threads(render, batches, torch.get_num_threads()))
+
+    def encode_text(
+        self,
+        prompts: str | Iterable[str],
+        hidden: bool = False,  # Stop before the last projection?
+    ) -> Tensor:  # `(P, D)`
         "Features of prompts: float32, on the CPU, not normalised."
         prompts = [prompts] if isinstance(prompts, str) else list(prompts)
         if not prompts:
             return torch.empty(0, self.width)
-        tokens = self.tokenize(prompts)
-        keys = [self._key("text", row.tobytes()) for row in tokens.numpy()]
+        # Known words need no tokenizer. New ones may still make known tokens.
+        keys = [self._key("words", hidden, prompt) for prompt in prompts]
         found = self._cache.get(keys)
-        missing = {key: row for key, row in zip(keys, tokens, strict=True) if key not in found}
-        # Prompts of like length go together, because a batch is padded to its longest.
-        by_length = sorted(missing, key=lambda key: int(missing[key].count_nonzero()))
-        for batch in chunked(_progress("prompt", len(by_length), by_length), 128):
-            with torch.inference_mode(), torch.autocast(self.device.type, enabled=False):
-                rows = torch.stack([missing[key] for key in batch]).to(self.device)
-                found |= self._keep(batch, text_tower(self.model, rows))
+        if new := {
+            key: prompt for key, prompt in zip(keys, prompts, strict=True) if key not in found
+        }:
+            tokens = self.tokenize(list(new.values()))
+            rows = dict(zip(new, self._encode_tokens(tokens, hidden), strict=True))
+            full = tokens[:, -1].tolist()  # These may be cut, and must warn each time
+            self._cache.put({key: rows[key] for key, cut in zip(new, full, strict=True) if not cut})
+            found |= rows
         return torch.from_numpy(np.array([found[key] for key in keys]))
 
     def tokenize(self, prompts: list[str]) -> Tensor:  # `(P, context)`
@@ -178,32 +221,72 @@ class Backbone:
         if not found:
             card = (np.arange(60 * 80 * 3) ** 2 // 997 % 256).astype(np.uint8).reshape(60, 80, 3)
             pixels = np.asarray(centre_view(Image.fromarray(card), self.preprocessing))
-            found = self._keep([key], self._forward([pixels], "float32"))
+            found = self._keep([key], self._forward([pixels], "float32", "pooled")["pooled"])
         return torch.tensor(found[key])
 
-    def _prepare(self, picture: Picture, views: Sequence[View]) -> _Prepared | PictureError:
+    def _encode_tokens(self, tokens: Tensor, hidden: bool) -> list[np.ndarray]:
+        keys = [self._key("states" if hidden else "text", row.tobytes()) for row in tokens.numpy()]
+        found, tower = self._cache.get(keys), text_states if hidden else text_tower
+        missing = {key: row for key, row in zip(keys, tokens, strict=True) if key not in found}
+        # Prompts of like length go together, because a batch is padded to its longest.
+        by_length = sorted(missing, key=lambda key: int(missing[key].count_nonzero()))
+        for batch in chunked(progress("Encoding", "prompt", items=by_length), 128):
+            with torch.inference_mode(), torch.autocast(self.device.type, enabled=False):
+                rows = torch.stack([missing[key] for key in batch]).to(self.device)
+                found |= self._keep(batch, tower(self.model, rows))
+        return [found[key] for key in keys]
+
+    def _view_key(self, digest: str, view: View, reads: str) -> bytes:
+        exact_and_pooled = (self.precision, reads) == ("float32", "pooled")
+        return self._key(self.precision, digest, view, *[] if exact_and_pooled else [reads])
+
+    def _render(self, content: Content, views: Sequence[View]) -> list[np.ndarray]:
+        return [
+            np.asarray(view) for view in render_views(content.pixels(), views, self.preprocessing)
+        ]
+
+    def _prepare(
+        self, picture: Picture, views: Sequence[View], reads: str
+    ) -> _Prepared | PictureError:
         try:
             content = Content(picture)
-            keys = [self._key(self.precision, content.digest, view) for view in views]
+            keys = [self._view_key(content.digest, view, reads) for view in views]
             cached = self._cache.get(keys)
-            missing = {
-                key: view for key, view in zip(keys, views, strict=True) if key not in cached
-            }
-            wanted = list(missing.values())
-            rendered = render_views(content.pixels(), wanted, self.preprocessing) if wanted else []
+            wanted = [view for key, view in zip(keys, views, strict=True) if key not in cached]
+            rendered = self._render(content, wanted) if wanted else []
         except PictureError as error:
             return error
-        return _Prepared(keys, cached, dict(zip(missing, map(np.asarray, rendered), strict=True)))
+        return _Prepared(content.digest, keys, cached, dict(zip(wanted, rendered, strict=True)))
 
-    def _encode_pixels(self, pixels: dict[bytes, np.ndarray]) -> dict[bytes, np.ndarray]:
-        batches = [
-            self._forward(batch, self.precision) for batch in chunked(pixels.values(), self._batch)
-        ]
-        return self._keep(list(pixels), torch.cat(batches)) if batches else {}
+    def _encode(self, items: Sequence[_Prepared], reads: str) -> dict[bytes, np.ndarray]:
+        pixels = {(item.digest, view): x for item in items for view, x in item.pixels.items()}
+        if not pixels:
+            return {}
+        try:
+            batches = [
+                self._forward(batch, self.precision, reads)
+                for batch in chunked(pixels.values(), self._batch)
+            ]
+        except torch.OutOfMemoryError:
+            if self._batch == 1:
+                raise InputError(
+                    f"{self.device} lacks the memory for one picture; try the CPU"
+                ) from None
+            batches = []  # The retry waits until the error has let go of its tensors
+        if not batches:
+            self._batch //= 2
+            return self._encode(items, reads)
 
-    @cached_property
-    def _tower(self) -> Callable[[Tensor], Tensor]:  # Built on first use: cached runs never need it
-        return image_tower(self.model, (self.device.type, self.precision) == ("cpu", "float32"))
+        def keep(kind: str) -> dict[bytes, np.ndarray]:
+            keys = [self._view_key(*name, kind) for name in pixels]
+            return self._keep(
+                keys, torch.cat([rows[kind] for rows in batches]), count=kind == reads
+            )
+
+        if reads != "pooled":  # The shorter rows came free
+            for kind in batches[0].keys() - {reads}:
+                keep(kind)
+        return keep(reads)
 
     @cached_property
     def _mean_and_std(self) -> Tensor:  # `(2, 3)`, in bytes' units
@@ -211,22 +294,39 @@ class Backbone:
             [self.preprocessing.mean, self.preprocessing.std], device=self.device
         )
 
-    @torch.inference_mode()
-    def _forward(self, pixels: Sequence[np.ndarray], precision: str) -> Tensor:
+    def _normalised(self, pixels: Sequence[np.ndarray]) -> Tensor:  # Channels last in memory
         mean, std = self._mean_and_std
-        x = torch.from_numpy(np.stack(pixels)).to(self.device).float().sub_(mean).div_(std)
-        reduced = None if precision == "float32" else _PRECISIONS[precision]
-        autocast = torch.autocast(self.device.type, reduced, enabled=reduced is not None)
+        x = torch.from_numpy(np.stack(pixels)).to(
+            self.device, non_blocking=self.device.type == "cuda"
+        )
+        return x.float().sub_(mean).div_(std).permute(0, 3, 1, 2)
+
+    def _forward(self, pixels: Sequence[np.ndarray], precision: str, reads: str) -> Rows:
+        layout, dtype, packed = self.card.layout, _PRECISIONS[precision], None
+        if layout and self.device.type == "cpu" and has_onednn():
+            has_units = dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+            packed = dtype if dtype == torch.float32 or has_units else None
+        if layout and precision not in self._towers:
+            self._towers[precision] = image_tower(layout, self.weights, packed)
+        x, reduced = self._normalised(pixels), dtype != torch.float32 and not packed
+        autocast = torch.autocast(self.device.type, dtype if reduced else None, enabled=reduced)
         # Unless told otherwise, cuDNN rounds float32 convolutions to 10 bits.
         cudnn = torch.backends.cudnn
-        with autocast, cudnn.flags(cudnn.enabled, allow_tf32=False) if x.is_cuda else nullcontext():
-            return self._tower(x.permute(0, 3, 1, 2))
+        exact = cudnn.flags(cudnn.enabled, allow_tf32=False) if x.is_cuda else nullcontext()
+        with torch.inference_mode(), autocast, exact:
+            if layout:
+                return self._towers[precision](x, reads)
+            model = self.model
+            with QuickProducts():
+                return {"pooled": model.encode_image(x, normalize=False)}
 
-    def _keep(self, keys: Sequence[bytes], features: Tensor) -> dict[bytes, np.ndarray]:
+    def _keep(
+        self, keys: Sequence[bytes], features: Tensor, count: bool = True
+    ) -> dict[bytes, np.ndarray]:
         rows = features.float().cpu().numpy()
         if not np.isfinite(rows).all():
             raise InputError(f"backbone {self.name} gives NaN or infinity in {self.precision}")
         fresh = dict(zip(keys, rows, strict=True))
         self._cache.put(fresh)
-        self.encoded += len(fresh)
+        self.encoded += count * len(fresh)
         return fresh

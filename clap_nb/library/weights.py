@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import open_clip
 import torch
 import xxhash
 from torch import Tensor, nn
@@ -25,6 +24,8 @@ from .views import Preprocessing
 # %% ../../nbs/library/24_weights.ipynb #3720d013
 def resolve_name(name: str | os.PathLike[str]) -> str:
     "The full name of a backbone, which means the same weights from any working folder."
+    import open_clip  # It takes seconds, and a known backbone can do without it
+
     if not isinstance(name, str | os.PathLike):
         raise InputError(f"backbone must be a name or a folder, got {name!r}")
     text = os.fspath(name)
@@ -87,6 +88,8 @@ class Pretrained:
 
 def load_pretrained(name: str | os.PathLike[str]) -> Pretrained:
     "Load a backbone's weights, downloading them the first time."
+    import open_clip
+
     name = resolve_name(name)
     architecture, tag = (
         (name, "") if name.startswith(("hf-hub:", "local-dir:")) else name.split(":")
@@ -96,7 +99,7 @@ def load_pretrained(name: str | os.PathLike[str]) -> Pretrained:
         config = open_clip.get_model_config(architecture)
         if "vision_cfg" not in config:
             raise ValueError("it has no picture encoder")
-        with torch.random.fork_rng(devices=[]), _NoRandomStart():
+        with torch.random.fork_rng(devices=[]), torch.inference_mode(False), _NoRandomStart():
             model = open_clip.create_model_from_pretrained(
                 architecture, tag or None, force_quick_gelu=quick_gelu, return_transform=False
             )
