@@ -13,6 +13,7 @@ from itertools import product
 from typing import Any
 
 import pandas as pd
+from ..library.fitting import backbone_for, check_size
 from tqdm.auto import tqdm
 
 from .. import __version__
@@ -27,7 +28,7 @@ from clap_nb.benchmark.entrants import (
     method_name,
     spelled,
 )
-from .jobs import Job, Need, Supplier, Test
+from .jobs import BackboneJob, Job, Need, Supplier, Test
 from .protocols import PROTOCOLS
 from .results import KEY_LENGTH, add_rows, as_results, stored_rows
 from ..core.contract import Adapter
@@ -130,7 +131,16 @@ class _Planner:
                 "k" + cache_key(__version__, row, parts).hex()[: KEY_LENGTH - 1]
             )  # The letter keeps it text
             tests.append(Test(Need(target.name, backbone, "test"), target.classes_in(source), row))
-        return Job(adapter, Need(source.name, backbone, "text"), support, tests, search_on)
+        fields = adapter, Need(source.name, backbone, "text"), support, tests, search_on
+        if not adapter.needs_backbone:
+            return Job(*fields)
+        if source.backbone:
+            raise InputError(
+                f"{method_name(adapter)} needs pictures, and {source.name} holds only features"
+            )
+        loaded = backbone_for(adapter, self.supplier.backbone(backbone))
+        check_size(adapter, loaded, support.shots * len(source.class_names), support.views or 1)
+        return BackboneJob(*fields, root=self.supplier.root, precision=self.supplier.precision)
 
 
 def _here(jobs: Sequence[Job], supplier: Supplier) -> Iterator[list[dict[str, Any]]]:
@@ -187,7 +197,7 @@ def run_benchmark(
             "the grid is empty: datasets, methods, shots, seeds and backbone each need a value"
         )
     wanted = (
-        need._replace(backbone="", views=None, kinds=()) for job in jobs for need in job.needs()[1:]
+        need._replace(backbone="", views=None, kinds=()) for job in jobs for need in job.parts()
     )
     for need in dict.fromkeys(wanted):
         supplier.items(need)

@@ -25,10 +25,10 @@ def some(items: Sequence[object], most: int = 8) -> str:
 def unknown(what: str, name: object, known: Iterable[str]) -> InputError:
     "The error for a `name` that is not among `known`: it lists them, or the closest of many."
     spelled = {option.lower(): option for option in known}
-    if len(spelled) > 30 and (close := get_close_matches(str(name).lower(), spelled)):
+    if len(spelled) > 40 and (close := get_close_matches(str(name).lower(), spelled)):
         hint = f"did you mean {' or '.join(spelled[option] for option in close)}?"
     else:
-        hint = f"choose from {some(list(spelled.values()), 30)}"
+        hint = f"choose from {some(list(spelled.values()), 40)}"
     return InputError(f"unknown {what} {name!r}; {hint}")
 
 # %% ../../nbs/core/10_errors.ipynb #38f07a8b

@@ -61,11 +61,19 @@ class Trained(Adapter):
         if self.momentum >= 1:
             raise InputError(f"momentum must be below 1, got {self.momentum}")
 
-    def _optimiser(self, weights: Sequence[Tensor]) -> Step:
+    def _epochs(self, support: Support) -> int:
+        return self.epochs
+
+    def _batches(
+        self, epoch: int, pool: int, support: Support, rng: np.random.Generator
+    ) -> np.ndarray:
+        return np.stack(list(epoch_batches(len(support.labels), pool, self.batch_size, rng)))
+
+    def _optimiser(self, weights: Sequence[Tensor], epochs: int) -> Step:
         velocities = [torch.zeros_like(weight) for weight in weights]
 
         def step(slopes: Sequence[Tensor], epoch: int) -> None:
-            rate = learning_rate(epoch, self.epochs, self.lr)
+            rate = learning_rate(epoch, epochs, self.lr)
             for weight, velocity, slope in zip(weights, velocities, slopes, strict=True):
                 weight.sub_(velocity.mul_(self.momentum).add_(slope), alpha=rate)
 
@@ -79,11 +87,16 @@ class Trained(Adapter):
         on_epoch: OnEpoch = None,
     ) -> None:
         "Update the `trained` tensors in place. `gradients` gives one slope for each."
-        rng = np.random.default_rng(self.seed)
-        step = self._optimiser([getattr(self, name) for name in self.trained])
-        for epoch in range(self.epochs):
-            for rows in epoch_batches(len(support.labels), pool, self.batch_size, rng):
-                step(gradients(torch.from_numpy(rows).to(support.labels.device)), epoch)
+        rng, epochs, device = (
+            np.random.default_rng(self.seed),
+            self._epochs(support),
+            support.text.device,
+        )
+        step = self._optimiser([getattr(self, name) for name in self.trained], epochs)
+        for epoch in progress("Training", "epoch", items=range(epochs)):
+            batches = torch.from_numpy(self._batches(epoch, pool, support, rng))
+            for rows in batches.to(device, non_blocking=device.type == "cuda"):
+                step(gradients(rows), epoch)
             if on_epoch:
                 on_epoch(epoch)
 
@@ -114,14 +127,14 @@ class AdamWTrained(Trained):
     eps: float = 1e-4
     weight_decay: float = 0.01
 
-    def _optimiser(self, weights: Sequence[Tensor]) -> Step:
+    def _optimiser(self, weights: Sequence[Tensor], epochs: int) -> Step:
         if self.optimiser == "sgd":
-            return super()._optimiser(weights)
+            return super()._optimiser(weights, epochs)
         betas = (self.momentum, 0.999)
         adamw = torch.optim.AdamW(weights, self.lr, betas, self.eps, self.weight_decay, fused=True)
 
         def step(slopes: Sequence[Tensor], epoch: int) -> None:
-            adamw.param_groups[0]["lr"] = learning_rate(epoch + 1, self.epochs, self.lr)
+            adamw.param_groups[0]["lr"] = learning_rate(epoch + 1, epochs, self.lr)
             for weight, slope in zip(weights, slopes, strict=True):
                 weight.grad = slope.contiguous()
             adamw.step()

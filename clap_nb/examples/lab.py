@@ -6,6 +6,7 @@
 __all__ = ['SHOTS', 'Lab']
 
 # %% ../../nbs/examples/45_lab.ipynb #2d6f7d0d
+import json
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -20,6 +21,7 @@ from ..benchmark.entrants import Method, as_list, entrants
 from ..benchmark.jobs import Need, Supplier
 from ..benchmark.results import add_rows, read_results
 from ..benchmark.runner import run_benchmark
+from ..core.contract import Adapter
 from ..core.errors import InputError, unknown
 from .miniatures import write_miniatures
 from .tasks import Task
@@ -68,6 +70,13 @@ class Lab:
         )
         return (1, 2, 3) if every else (1,)
 
+    def shortened(self, adapter: Adapter) -> Adapter:
+        "With the tiny model, `adapter` at two epochs."
+        short: dict[str, Any] = (
+            {"epochs": 2} if self.tiny and "epochs" in adapter.settings() else {}
+        )
+        return replace(adapter, **short)
+
     def run(
         self,
         table: str,  # The name of its result file
@@ -80,11 +89,8 @@ class Lab:
         **options: Any,  # Of `run_benchmark`
     ) -> pd.DataFrame:
         "Run a grid at this size, and give the rows to show."
-        file, adapters = self.folder / f"{table}.csv", entrants(methods, settings or {})
-        if self.tiny:
-            adapters = [
-                replace(a, **dict.fromkeys({"epochs"} & set(a.settings()), 2)) for a in adapters
-            ]
+        file = self.folder / f"{table}.csv"
+        adapters = [self.shortened(adapter) for adapter in entrants(methods, settings or {})]
         cells = [(name, k) for name in sets or self.sets for k in as_list(shots)]
         rows = pd.concat(
             run_benchmark(
@@ -132,14 +138,16 @@ class Lab:
         measure: Callable[..., Iterable[dict[str, Any]]],  # Gives the rows of one cell
         cells: Sequence[tuple[Any, ...]],  # The arguments of `measure`
     ) -> pd.DataFrame:
-        "As `run`, for a table of another shape. It is made whole, if it is not there."
-        file = self.folder / f"{table}.csv"
+        "As `run`, for a table of another shape. If it is not there, it is made, cell by cell."
+        file, partial = self.folder / f"{table}.csv", self.folder / f"{table}.partial.json"
         if not file.exists():
-            rows = [
-                row
-                for cell in (cells[:1] if self.size == "small" else cells)
-                for row in measure(*cell)
-            ]
+            done = json.loads(partial.read_text()) if partial.exists() else []
+            for cell in (cells[:1] if self.size == "small" else cells)[len(done) :]:
+                done.append(list(measure(*cell)))
+                with replacing(partial) as draft:
+                    draft.write_text(json.dumps(done, default=lambda value: value.item()))
+            rows = [row for cell_rows in done for row in cell_rows]
             with replacing(file) as draft:
                 pd.DataFrame(rows).round(4).to_csv(draft, index=False, lineterminator="\n")
+            partial.unlink()
         return pd.read_csv(Path("results", file.name) if self.size == "small" else file)

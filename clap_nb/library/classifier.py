@@ -18,7 +18,7 @@ from unicodedata import normalize
 import numpy as np
 import torch
 import torch.nn.functional as F
-from fastcore.basics import chunked
+from .fitting import backbone_for, encoder_for, fit_pictures, stream_logits
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
@@ -26,6 +26,7 @@ from torch import Tensor
 from ..auto.diagnosis import diagnose, familiarity, unknown_below
 from ..core.contract import MAX_CLASSES, Adapter
 from ..core.errors import InputError, some, unknown, whole_number
+from ..core.keys import mean_shots
 from ..core.registry import make_adapter
 from .backbone import Backbone
 from .cache import cache_folder
@@ -126,7 +127,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             raise InputError(
                 "fit needs pictures, or classes=[...] alone for a zero-shot classifier"
             )
-        else:
+        elif adapter.views:
             adapter, method = make_adapter("zero-shot", self.seed), "zero-shot"
         known = _all_classes(given, classes, images)
         if adapter.views and not adapter.names_suffice and (empty := set(known) - set(given)):
@@ -135,21 +136,19 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             )
         templates = TEMPLATES if self.templates is None else self.templates
         templates = [templates] if isinstance(templates, str) else list(templates)
-        prompts = make_prompts(_class_words(known, self.class_names), templates)
+        words = _class_words(known, self.class_names)
+        prompts = make_prompts(words, templates)
         if not adapter.views:
             pictures, given = [], []
         check_pictures(pictures)
 
         backbone = self._backbone()
-        text = _class_text(backbone, known, prompts)
-        count = views or adapter.views_for(len(given) / max(1, len(set(given)))) or 1
-        x = backbone.encode_images(pictures, count, self.seed, adapter.view_kinds)
+        frozen = backbone_for(adapter, backbone)
+        text = _class_text(frozen, known, prompts)
         number = {label: i for i, label in enumerate(known)}
         y = torch.tensor([number[label] for label in given], dtype=torch.long)
-        # Sorted by content, so that the order and names of the files cannot change the result.
-        order = torch.from_numpy(np.lexsort((x[:, 0, 0].numpy(), y.numpy())))
-        adapter.fit(x[order].to(backbone.device), y[order], text, backbone.logit_scale)
-
+        count = views or adapter.views_for(mean_shots(y)) or 1
+        order = fit_pictures(adapter, frozen, pictures, y, words, templates, text, count)
         options = adapter.settings()
         settings = {
             "seed": options.pop("seed"),
@@ -161,7 +160,11 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             "method_options": options,
         }
         self.classes_, self.adapter_, self.backbone_ = np.array(known), adapter, backbone
-        self.method_, self.settings_ = method, settings
+        self.encoder_, self.method_, self.settings_ = (
+            encoder_for(adapter, backbone),
+            method,
+            settings,
+        )
         names = [str(p) if isinstance(p, str | os.PathLike) else i for i, p in enumerate(pictures)]
         held = adapter.held_out()
         self.report_ = diagnose(held, known, [names[i] for i in order.tolist()]) if held else None
@@ -172,7 +175,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     ) -> Iterator[Prediction | PictureError]:
         "For each picture in turn, its prediction or why it cannot be read; in constant memory."
         check_is_fitted(self)
-        lowest = -np.inf
+        lowest = None
         if unknown is not None:
             if not (held := self.adapter_.held_out()):
                 raise InputError(f"{self.method_} cannot answer 'unknown'; fit auto on pictures")
@@ -180,21 +183,16 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         return self._stream(find_pictures(images), lowest)
 
     def _stream(
-        self, pictures: Iterable[Picture], lowest: float
+        self, pictures: Iterable[Picture], lowest: float | None
     ) -> Iterator[Prediction | PictureError]:
-        for chunk in chunked(self.backbone_.stream(pictures), 64):
-            good = [item for item in chunk if isinstance(item, Tensor)]
-            logits = self.adapter_.logits(torch.cat([torch.empty(0, self.backbone_.width), *good]))
-            rows, known = (
-                logits.double().softmax(-1).numpy(),
-                (familiarity(logits) >= lowest).tolist(),
-            )
-            labels = self.classes_[rows.argmax(1)].tolist()
-            made = (
-                Prediction(label if k else None, row)
-                for label, k, row in zip(labels, known, rows, strict=True)
-            )
-            yield from (next(made) if isinstance(item, Tensor) else item for item in chunk)
+        labels = self.classes_.tolist()
+        for row in stream_logits(self.adapter_, self.encoder_, pictures):
+            if isinstance(row, PictureError):
+                yield row
+            else:
+                known = lowest is None or familiarity(row[None]) >= lowest
+                probabilities = row.double().softmax(-1).numpy()
+                yield Prediction(labels[probabilities.argmax()] if known else None, probabilities)
 
     def predict_proba(self, images: Pictures) -> np.ndarray:  # `(N, C)`, in the order of `classes_`
         "Class probabilities for a list of pictures, a folder or one picture."
@@ -263,7 +261,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         write_classifier(
             path,
             SavedClassifier(
-                *description, self.settings_, self.adapter_.state(), backbone.signature()
+                *description, self.settings_, self.adapter_.state(), self.encoder_.signature()
             ),
         )
 
@@ -280,20 +278,23 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         try:
             self = cls(backbone or saved.backbone, saved.method, device=device, **saved.settings)
             adapter = self._adapter().load_state(saved.head)
-            trial, held = adapter.logits(saved.signature[None]), adapter.held_out()
+            width = min(int(saved.head["shape_"][1]), 2**23) if adapter.needs_backbone else 0
+            row = F.pad(saved.signature, (0, max(0, width - len(saved.signature))), value=1)
+            trial, held = adapter.logits(row[None]), adapter.held_out()
             if trial.shape != (1, len(set(as_labels(saved.classes)))) or not trial.isfinite().all():
                 raise ValueError("its head does not match its classes")
             self.report_ = diagnose(held, saved.classes) if held else None
-        except (ValueError, TypeError, AttributeError, RuntimeError, IndexError) as error:
+        except (ValueError, TypeError, AttributeError, RuntimeError, LookupError) as error:
             raise InputError(
                 f"the model file {path} is damaged, or needs a newer clap_nb: {error}"
             ) from error
         self.precision = precision or self.precision
         try:
             self.backbone_ = self._backbone()
+            self.encoder_ = encoder_for(adapter, self.backbone_)
         except InputError as error:
             raise InputError(f"cannot use {path}: {error}") from error
-        now = self.backbone_.signature()
+        now = self.encoder_.signature()
         if (
             now.shape != saved.signature.shape
             or F.cosine_similarity(now, saved.signature, 0) < 0.999

@@ -68,7 +68,8 @@ class AddsTaCo(Adapter):
 
     def _evidence(self, queries: Tensor, classes: int) -> Tensor:
         dictionary, penalty = Dictionary(self.taco_turned_, self.taco_axes_), self.taco_penalty
-        m = F.normalize(F.normalize(queries, dim=-1) - self.taco_origin_, dim=-1, eps=1e-4)
+        pooled = F.normalize(queries[:, : len(self.taco_origin_)], dim=-1)
+        m = F.normalize(pooled - self.taco_origin_, dim=-1, eps=1e-4)
         if self.taco_bound is None:
             codes = dictionary.code(m, penalty, self.taco_rounds)
         else:
@@ -112,6 +113,8 @@ def with_taco(method: Any) -> Any:
     "The class of `method` with TaCo added."
     if issubclass(method, AddsTaCo):
         raise InputError("this method has TaCo already")
+    if method.reads == "pixels":
+        raise InputError("TaCo works on frozen features, so it cannot be added to fine-tuning")
     if method is ZeroShot:
         return TaCo
     members = {
