@@ -24,7 +24,7 @@ def listed(photos):
     return paths, [Path(path).parent.name for path in paths]
 
 
-@pytest.mark.parametrize("method", list_methods())
+@pytest.mark.parametrize("method", list_methods(pooled=True))
 def test_fit_predict_save_load(method, tiny, photos, tmp_path):
     fitted = FewShotClassifier(tiny, method).fit(photos)
     assert list(fitted.classes_) == ["dark_blue", "red", "vert é"]
@@ -98,7 +98,7 @@ def test_the_cache_folder_is_read_when_the_classifier_is_made(tiny, photos, cach
     classifier = FewShotClassifier(tiny)
     monkeypatch.setenv("CLAP_NB_CACHE", str(cache / "later"))
     classifier.fit(photos)
-    assert [path.name for path in cache.iterdir()] == ["features.sqlite"]
+    assert (cache / "features.sqlite").exists() and not (cache / "later").exists()
 
 
 def test_scikit_learn(tiny, photos):

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 from clap_nb import InputError, list_methods, make_adapter
 from clap_nb.examples.tasks import toy_task
 
-pytestmark = pytest.mark.parametrize("name", [*list_methods(), "ape-t+taco"])
+pytestmark = pytest.mark.parametrize("name", [*list_methods(pooled=True), "ape-t+taco"])
 TASK = toy_task(classes=4, shots=6, views=3)
 
 

@@ -17,7 +17,7 @@ GPU = pick_device()
 pytestmark = pytest.mark.skipif(GPU.type == "cpu", reason="needs a GPU")
 
 
-@pytest.mark.parametrize("name", list_methods())
+@pytest.mark.parametrize("name", list_methods(pooled=True))
 def test_methods_follow_their_features(name):
     task = toy_task()
     support = task.features.to(GPU), task.labels, task.text

@@ -47,7 +47,7 @@ def test_clap_on_features_matches_the_released_recipe(name, data):
 
 def test_every_method_gains_at_eight_shots(data):
     tasks = [feature_task(data, name, 8) for name in RELEASED]
-    means = {m: fmean(task.score(make_adapter(m)) for task in tasks) for m in list_methods()}
+    means = {m: fmean(task.score(make_adapter(m)) for task in tasks) for m in list_methods(pooled=True)}
     floor = means.pop("zero-shot") + 2
     del means["random-lp"]  # It ignores the text, and at eight shots has only caught up with it
     assert {name: mean for name, mean in means.items() if mean < floor} == {}

@@ -19,16 +19,16 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
-from ..core.products import QuickProducts, has_onednn
-from ..core.text import text_states, text_tower
-from .cards import Card
 from fastcore.basics import chunked
 from PIL import Image
 from torch import Tensor
 
 from ..core.errors import InputError, unknown
+from ..core.products import QuickProducts, has_onednn
+from ..core.text import text_states, text_tower
 from ..core.training import progress
 from .cache import FeatureCache, cache_folder, cache_key
+from .cards import Card
 from .images import Content, Picture, PictureError, every_result
 from .sources import Pictures, find_pictures
 from .towers import Rows, Tower, Weights, image_tower
@@ -207,7 +207,8 @@ class Backbone:
         "Token numbers, with a warning for a prompt that loses its end."
         if strays := [prompt for prompt in prompts if not isinstance(prompt, str)]:
             raise InputError(f"a prompt must be text, got {strays[0]!r}")
-        tokens = self.tokenizer(prompts)
+        with torch.device("cpu"):
+            tokens = self.tokenizer(prompts)
         for prompt, row in zip(prompts, tokens.numpy(), strict=True):
             if row[-1] and np.array_equal(self.tokenizer([prompt + " x"])[0], row):
                 limit = f"{self.name} reads {len(row)} tokens and ignores the rest"

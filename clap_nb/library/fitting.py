@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from .checkpoints import CheckpointFile
 from fastcore.basics import chunked
 from torch import Tensor
 
@@ -21,6 +20,7 @@ from ..core.contract import Adapter, Source
 from ..core.errors import InputError, some
 from .backbone import Backbone
 from .cache import FeatureCache, cache_key
+from .checkpoints import CheckpointFile
 from .images import Content, Picture, PictureError
 from .towers import Weights
 from .views import View
@@ -71,7 +71,12 @@ def encoder_for(adapter: Adapter, backbone: Backbone) -> Backbone:
     "The backbone that encodes the queries of a fitted `adapter`."
     if adapter.reads != "pixels":
         return backbone
-    return PrivateBackbone(backbone, adapter.changed_weights(backbone.weights))
+    frozen = backbone.weights
+    try:
+        with torch.autocast(backbone.device.type, enabled=False):
+            return PrivateBackbone(backbone, adapter.changed_weights(frozen))
+    except (KeyError, IndexError, RuntimeError) as error:
+        raise InputError(f"its weights do not fit backbone {backbone.name}: {error}") from error
 
 
 def _row_kind(adapter: Adapter) -> str:

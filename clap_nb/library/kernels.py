@@ -11,8 +11,9 @@ from functools import cached_property, lru_cache
 
 import torch
 import torch.nn.functional as F
-from ..core.products import has_onednn
 from torch import Tensor
+
+from ..core.products import has_onednn
 
 # %% ../../nbs/library/25_kernels.ipynb #720962c5
 class Conv:
@@ -55,31 +56,46 @@ def _evaluation(terms: int) -> Tensor:  # `(6, terms)`
     return torch.cat([powers, torch.eye(terms, dtype=powers.dtype)[-1:]])
 
 
+def _times(a: Tensor, b: Tensor, bias: Tensor | None = None, then: str = "none") -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(a, b, bias, then, [], "")  # `a @ b.T`
+
+
 class WinogradConv:
-    "`Conv` for a 3 x 3 filter with stride 1, padding 1 and no skip, in float32 on the CPU."
+    "`PackedConv` for a 3 x 3 filter with stride 1 and no skip, in float32."
 
     def __init__(self, weight: Tensor, bias: Tensor) -> None:
+        self.weight, self.bias, self.direct = weight, bias, PackedConv(weight, bias)
         # The Kronecker square applies a matrix along both axes of a flattened tile.
         g, bt, at = _evaluation(3), _evaluation(6).inverse().T, _evaluation(4).T
-        g, self.spread, self.gather = (
+        self.g, self.spread, self.gather = (
             torch.kron(m.contiguous(), m.contiguous()).float() for m in (g, bt, at)
         )
-        self.filters = torch.einsum("ts,ois->tio", g, weight.flatten(2)).contiguous()
-        self.bias = bias
+
+    @cached_property
+    def filters(self) -> list[Tensor]:
+        points = (self.g @ self.weight.reshape(-1, 9).T).view(36, *self.weight.shape[:2])
+        return [torch.ops.mkldnn._reorder_linear_weight(point, 128) for point in points]
 
     def __call__(self, x: Tensor) -> Tensor:
+        if len(x) < 3:  # Too few to pay for the filters' transform
+            return self.direct(x)
         # Pictures go through in groups whose tiles fit the processor's cache.
-        groups = x.permute(0, 2, 3, 1).split(max(1, 2**19 // x[0].numel()))
+        groups = x.permute(0, 2, 3, 1).split(max(1, 2**20 // x[0].numel()))
         return torch.cat([self._group(group) for group in groups]).permute(0, 3, 1, 2)
 
     def _group(self, x: Tensor) -> Tensor:  # Channels last, in and out
         n, h, w, channels = x.shape
         tiles = F.pad(x, (0, 0, 1, 1 + -w % 4, 1, 1 + -h % 4)).unfold(1, 6, 4).unfold(2, 6, 4)
         rows, columns = tiles.shape[1:3]
-        spread = self.spread @ tiles.permute(4, 5, 0, 1, 2, 3).reshape(36, -1)
-        products = spread.view(36, -1, channels) @ self.filters
-        products[7] += self.bias  # The point (1, 1) reaches every output with weight 1
-        y = (self.gather @ products.view(36, -1)).relu_().view(4, 4, n, rows, columns, -1)
+        spread = _times(self.spread, tiles.permute(4, 5, 0, 1, 2, 3).reshape(36, -1).T)
+        points = enumerate(zip(spread.view(36, -1, channels), self.filters, strict=True))
+        # The point (1, 1) reaches every output with weight 1, so it carries the bias.
+        products = torch.stack(
+            [_times(d, g, self.bias if i == 7 else None) for i, (d, g) in points]
+        )
+        y = _times(self.gather, products.view(36, -1).T, then="relu").view(
+            4, 4, n, rows, columns, -1
+        )
         return y.permute(2, 3, 0, 4, 1, 5).reshape(n, 4 * rows, 4 * columns, -1)[:, :h, :w]
 
 # %% ../../nbs/library/25_kernels.ipynb #be3e620d
@@ -90,9 +106,9 @@ def conv_layer(
     if not (packed and has_onednn()):
         return Conv(weight, bias, stride, relu)
     wide = weight.shape[-1] == 3 and stride == 1 and weight.shape[1] >= 128 and relu
-    if wide and packed == torch.float32 and torch.backends.cpu.get_cpu_capability() == "AVX2":
+    if wide and packed == torch.float32:
         return WinogradConv(weight, bias)
-    return PackedConv(weight.to(packed), bias, stride, relu)
+    return PackedConv(weight.to(packed), bias.to(packed), stride, relu)
 
 # %% ../../nbs/library/25_kernels.ipynb #b42ff3d0
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {

@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..core.contract import Grid, OnEpoch, Support
+from ..core.products import linear
 from ..core.training import Trained
 from .zero_shot import ZeroShot, cosine_logits
 
@@ -37,9 +38,9 @@ def probe_gradient(
 ) -> Tensor:  # `(C, D)`
     "The gradient of `probe_loss` with respect to the prototypes."
     shrink = prototypes.norm(dim=-1).reciprocal_()
-    errors = (unit_features @ prototypes.T).mul_(logit_scale * shrink).softmax(-1)
+    errors = linear(unit_features, prototypes).mul_(logit_scale * shrink).softmax(-1)
     errors.scatter_add_(1, labels[:, None], errors.new_full((len(labels), 1), -1))
-    g = errors.mul_(logit_scale / len(labels) * shrink).T @ unit_features
+    g = linear(errors.mul_(logit_scale / len(labels) * shrink).T, unit_features.T)
     along = torch.linalg.vecdot(g, prototypes) * shrink**2
     return g.addcmul_(prototypes, along[:, None], value=-1)
 
