@@ -12,6 +12,7 @@ format:
       body-width: 900px
 
 website:
+  page-navigation: true
   navbar:
     background: primary
     search: true
@@ -20,24 +21,39 @@ website:
     collapse-level: 1
     contents:
       - index.ipynb
+      - section: Guides
+        contents:
+          - guides/60_your_pictures.ipynb
+          - guides/61_installing.ipynb
+          - guides/64_which_method.ipynb
+          - guides/65_deploying.ipynb
+          - guides/63_benchmarking.ipynb
+          - guides/66_extending.ipynb
+          - guides/68_limits.ipynb
+      - section: Widgets and plots
+        contents: interactive/*.ipynb
       - section: The method
         contents: methods/*.ipynb
       - section: The rivals
         contents: rivals/*.ipynb
+      - section: Beyond pooled features
+        contents: prompts/*.ipynb
+      - section: Fine-tuning
+        contents: tuning/*.ipynb
       - section: The default
         contents: auto/*.ipynb
-      - section: Guides
-        contents: guides/*.ipynb
       - section: Experiments
         contents: experiments/*.ipynb
-      - section: The benchmark
-        contents: benchmark/*.ipynb
+      - guides/67_reference.ipynb
       - section: What methods share
         contents: core/*.ipynb
       - section: The library
         contents: library/*.ipynb
+      - section: The benchmark
+        contents: benchmark/*.ipynb
       - section: Example data
         contents: examples/*.ipynb
+      - guides/62_developing.ipynb
 
 filters: [site.lua]
 

@@ -22,3 +22,20 @@ function Blocks(blocks)
   end
   return blocks
 end
+
+-- Once the project is on GitHub, a page with code opens in Colab. nbdev.yml has the address.
+function Pandoc(doc)
+  if not quarto.doc.is_format("html") then return nil end
+  local root, has_code = quarto.project.directory, false
+  local file = assert(io.open(pandoc.path.join({ root, "nbdev.yml" })))
+  local settings = file:read("a")
+  file:close()
+  local repo = settings:match('repo%-url: "https://github%.com/(.-)"')
+  doc:walk({ Div = function(div) has_code = has_code or div.classes:includes("cell") end })
+  if not (repo and has_code) then return nil end
+  local page = pandoc.path.make_relative(quarto.doc.input_file, root):gsub("\\", "/")
+  local branch = settings:match("repo%-branch: (%S+)")
+  local url = ("https://colab.research.google.com/github/%s/blob/%s/nbs/%s"):format(repo, branch, page)
+  doc.blocks:insert(1, pandoc.Para(pandoc.Link("Open in Colab", url, "", { class = "colab" })))
+  return doc
+end

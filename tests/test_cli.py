@@ -116,6 +116,8 @@ def test_embed(clap):
         ("predict model.safetensors photos -o model.safetensors", "will not overwrite"),
         ("predict model.safetensors photos -o photos/red/0.png", "will not overwrite"),
         ("embed photos -o model.safetensors", "will not overwrite"),
+        ("export model.safetensors -o model.safetensors", "will not overwrite"),
+        ("export labels.csv -o out.onnx", "labels.csv is not a clap_nb model"),
         ("demo -o model.safetensors", "will not overwrite"),
         ("evaluate model.safetensors broken", "the model lacks: b"),
         ("train photos", "invalid choice"),

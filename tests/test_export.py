@@ -1,0 +1,56 @@
+"""ONNX files give the classifier's answers, or are not written."""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from clap_nb import FewShotClassifier, InputError, find_pictures
+from clap_nb.library import export
+from clap_nb.library.cli import run
+from clap_nb.library.views import centre_view
+
+onnxruntime = pytest.importorskip("onnxruntime")
+
+
+def test_the_same_answers_and_a_wrong_trace_is_not_kept(tiny, photos, tmp_path, monkeypatch):
+    # This head has the most in it: a class with only a name, and TaCo's solver and sort.
+    fitted = FewShotClassifier(tiny, "auto+taco", method_options={"taco_rounds": 2})
+    fitted.fit(photos, classes=[*(folder.name for folder in photos.iterdir()), "007"])
+    model, file = tmp_path / "model", tmp_path / "out.onnx"
+    fitted.save(model)
+    assert run(["export", str(model), "-o", str(file)]) == 0
+
+    session, content = onnxruntime.InferenceSession(file), file.read_bytes()
+    metadata = session.get_modelmeta().custom_metadata_map
+    assert json.loads(metadata["classes"]) == ["007", "dark_blue", "red", "vert é"]
+    how = fitted.backbone_.preprocessing
+    pixels = np.stack([centre_view(Image.open(path), how) for path in find_pictures(photos)])
+    (probabilities,) = session.run(["probabilities"], {"pixels": pixels})
+    np.testing.assert_allclose(probabilities, fitted.predict_proba(photos), rtol=1e-2, atol=1e-30)
+    assert b"token_embedding" not in content and Path(export.__file__).name.encode() not in content
+
+    monkeypatch.setattr(export, "_trace", lambda *_: content)
+    fitted.adapter_.taco_weight = 30.0
+    file.write_text("older")
+    with pytest.raises(InputError, match="other answers"):
+        export.export_onnx(fitted, file)
+    assert file.read_text() == "older"
+
+
+def test_refusals_come_before_any_tracing(model, tmp_path, monkeypatch):
+    fitted, file = FewShotClassifier.load(model), tmp_path / "out.onnx"
+    monkeypatch.delattr(export, "_trace")
+    monkeypatch.setattr(export, "_MOST_BYTES", 1000)
+    with pytest.raises(InputError, match="smaller backbone"):
+        export.export_onnx(fitted, file)
+    monkeypatch.setattr(fitted.adapter_, "reads", "pixels", raising=False)
+    with pytest.raises(InputError, match="auto needs more of the backbone"):
+        export.export_onnx(fitted, file)
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    with pytest.raises(InputError, match="onnx extra"):
+        export.export_onnx(fitted, file)
+    assert not file.exists()
