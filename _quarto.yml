@@ -8,8 +8,10 @@ format:
     toc: true
     code-overflow: wrap
     code-summary: Code
+    tbl-colwidths: false
     grid:
-      body-width: 900px
+      body-width: 960px
+      margin-width: 210px
 
 website:
   page-navigation: true

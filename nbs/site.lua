@@ -1,41 +1,75 @@
--- Keeps every link alive while the project has no public address.
-function Link(link)
-  local target = link.target
-  if target:match("^%a+://") then return nil end
-  if target:match("^/?blob/") then return {} end -- nbdev's links to the source repository
-  if quarto.doc.is_format("gfm") then -- The README, which lies one folder above the notebooks
-    if not target:match("%.ipynb$") then return link.content end
-    link.target = "nbs/" .. target
-    return link
-  end
+-- What the site needs beyond nbdev and Quarto. The filters run in the order listed at the end.
+local root = quarto.project.directory
+local page = pandoc.path.make_relative(quarto.doc.input_file, root):gsub("\\", "/")
+
+local function is(kind)
+  return function(el) return el.t == kind end
 end
 
--- A derivation shows each function's source, so nbdev's summary above it would say it twice.
-function Blocks(blocks)
-  local folder = quarto.doc.input_file:match("([^/\\]+)[/\\][^/\\]+$")
-  if folder ~= "methods" and folder ~= "rivals" and folder ~= "auto" then return nil end
-  for i = #blocks - 2, 1, -1 do
-    if blocks[i].t == "Header" and blocks[i].level == 3 and blocks[i + 1].t == "CodeBlock" then
-      blocks:remove(i + 2)
-      blocks:remove(i + 1)
+local function link(el)
+  -- nbdev links a backticked name even inside a link, which leaves its markup showing.
+  if pandoc.utils.stringify(el):match("^%[.*%]%(.*%)$") then
+    el.content = el.content:filter(is("Code"))
+  end
+  if el.target:match("^%a+://") then return el end
+  if el.target:match("^/?blob/") then return {} end -- To the source, while there is no address
+  if quarto.doc.is_format("gfm") then -- The README, which lies one folder above the notebooks
+    if not el.target:gsub("#.*", ""):match("%.ipynb$") then return el.content end
+    el.target = "nbs/" .. el.target
+  end
+  return el
+end
+
+local function code(el)
+  if not el.classes:includes("cell-code") and el.text:match("^%a* ?def ") then -- nbdev's signature
+    local modules = { "__main__", "collections%.abc", "typing", "pathlib", "clap_nb%.[%l_]+%.[%l_]+" }
+    for _, module in ipairs(modules) do
+      el.text = el.text:gsub(module .. "%.", "")
+    end
+  elseif page:match("^experiments/") and el.classes:includes("cell-code") and el.text:match("\n") then
+    el.attributes["code-fold"] = "true" -- Those pages are read for their results
+  end
+  return el
+end
+
+-- The headings that a cell prints belong in the table of contents.
+local function printed(div)
+  if div.attributes["exec_doc"] then return div.content end
+end
+
+-- Where a page shows a function's source, nbdev's summary of it would say it twice. Only the
+-- summary's anchor stays, above the source.
+local function summaries(doc)
+  local cells, shown_in = doc.blocks:filter(is("Div")), {}
+  for _, cell in ipairs(cells) do
+    local source = cell.attributes["exports"] and cell.content:find_if(is("CodeBlock"))
+    if source then
+      for kind, name in ("\n" .. source.text):gmatch("\n(%l+) ([%w_]+)") do
+        if kind == "def" or kind == "class" then shown_in[name] = cell end
+      end
     end
   end
-  return blocks
+  doc.blocks = doc.blocks:filter(function(block)
+    local heading = block.t == "Div" and block.content:find_if(is("Header"))
+    local source = heading and shown_in[pandoc.utils.stringify(heading)]
+    if source then source.content:insert(1, pandoc.Div({}, { id = heading.identifier })) end
+    return not source
+  end)
+  return doc
 end
 
 -- Once the project is on GitHub, a page with code opens in Colab. nbdev.yml has the address.
-function Pandoc(doc)
-  if not quarto.doc.is_format("html") then return nil end
-  local root, has_code = quarto.project.directory, false
+local function colab(doc)
   local file = assert(io.open(pandoc.path.join({ root, "nbdev.yml" })))
-  local settings = file:read("a")
+  local settings, has_code = file:read("a"), false
   file:close()
   local repo = settings:match('repo%-url: "https://github%.com/(.-)"')
   doc:walk({ Div = function(div) has_code = has_code or div.classes:includes("cell") end })
-  if not (repo and has_code) then return nil end
-  local page = pandoc.path.make_relative(quarto.doc.input_file, root):gsub("\\", "/")
+  if not (repo and has_code and quarto.doc.is_format("html")) then return nil end
   local branch = settings:match("repo%-branch: (%S+)")
   local url = ("https://colab.research.google.com/github/%s/blob/%s/nbs/%s"):format(repo, branch, page)
   doc.blocks:insert(1, pandoc.Para(pandoc.Link("Open in Colab", url, "", { class = "colab" })))
   return doc
 end
+
+return { { Link = link, CodeBlock = code, Div = printed }, { Pandoc = summaries }, { Pandoc = colab } }

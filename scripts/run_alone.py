@@ -51,7 +51,7 @@ def main() -> int:
             subprocess.run(command, cwd=cwd, env=env, check=True)
 
         # By way of the source archive, so that a file missing from it shows too.
-        run(sys.executable, "-m", "build", "--quiet", "--outdir", scratch, ROOT)
+        run(sys.executable, "-m", "build", "-qq", "--outdir", scratch, ROOT)
         (wheel,) = Path(scratch).glob("*.whl")
         venv.create(home, with_pip=True)
         borrowed.mkdir()

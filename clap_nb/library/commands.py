@@ -14,11 +14,10 @@ from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from .export import export_onnx, need_onnx
-
 from ..core.errors import InputError, printable, say
 from .backbone import Backbone
 from .classifier import FewShotClassifier
+from .export import export_onnx, need_onnx
 from .files import check_destination, is_classifier, replacing, write_tensors
 from .images import SUFFIXES, PictureError, check_pictures
 from .sources import find_pictures, labelled_pictures
