@@ -11,6 +11,10 @@ local function link(el)
   if pandoc.utils.stringify(el):match("^%[.*%]%(.*%)$") then
     el.content = el.content:filter(is("Code"))
   end
+  -- It also links plain words such as `fit`, to whichever function of that name it met first.
+  local word = el.target:match("%.html#(%l+)$")
+  if word == pandoc.utils.stringify(el) then return el.content end
+  el.target = el.target:gsub("#LNone$", "") -- A line that it could not find
   if el.target:match("^%a+://") then return el end
   if el.target:match("^/?blob/") then return {} end -- To the source, while there is no address
   if quarto.doc.is_format("gfm") then -- The README, which lies one folder above the notebooks
@@ -30,6 +34,13 @@ local function code(el)
     el.attributes["code-fold"] = "true" -- Those pages are read for their results
   end
   return el
+end
+
+-- For a record with no docstring, Python makes one up that only repeats its fields.
+local function docstring(para)
+  if para.content[1] and para.content[1].t == "Emph" and pandoc.utils.stringify(para):match("^%u%w*%(.*%)$") then
+    return {}
+  end
 end
 
 -- The headings that a cell prints belong in the table of contents.
@@ -72,4 +83,8 @@ local function colab(doc)
   return doc
 end
 
-return { { Link = link, CodeBlock = code, Div = printed }, { Pandoc = summaries }, { Pandoc = colab } }
+return {
+  { Link = link, CodeBlock = code, Para = docstring, Div = printed },
+  { Pandoc = summaries },
+  { Pandoc = colab },
+}

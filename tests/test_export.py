@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 from PIL import Image
 
@@ -12,8 +13,6 @@ from clap_nb import FewShotClassifier, InputError, find_pictures
 from clap_nb.library import export
 from clap_nb.library.cli import run
 from clap_nb.library.views import centre_view
-
-onnxruntime = pytest.importorskip("onnxruntime")
 
 
 def test_the_same_answers_and_a_wrong_trace_is_not_kept(tiny, photos, tmp_path, monkeypatch):
