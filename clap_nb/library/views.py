@@ -15,7 +15,8 @@ from typing import NamedTuple
 from PIL import Image, ImageOps
 
 from ..core.errors import unknown, whole_number
-from .images import pixel_digest
+from .images import Content, as_rgbx, is_large, pixel_digest
+from .photos import Photo
 
 # %% ../../nbs/library/23_views.ipynb #b52c65bc
 SMALLEST_AREA = {"mild": 0.5, "strong": 0.08}
@@ -64,7 +65,7 @@ class Preprocessing:
         return Image.Resampling.BILINEAR if bilinear else Image.Resampling.BICUBIC
 
 
-def centre_view(image: Image.Image, how: Preprocessing) -> Image.Image:
+def centre_view(image: Image.Image | Photo, how: Preprocessing) -> Image.Image:
     "The backbone's test transform, up to the conversion to numbers."
     (height, width), (w, h) = how.size, image.size
     if how.resize_mode == "squash":
@@ -78,7 +79,7 @@ def centre_view(image: Image.Image, how: Preprocessing) -> Image.Image:
     # The size that the whole picture would be resized to, rounded as torchvision rounds it.
     full_w, full_h = max(width, w * height // h), max(height, h * width // w)
     left, top = round((full_w - width) / 2), round((full_h - height) / 2)
-    if full_w * full_h <= 64 * width * height:
+    if isinstance(image, Photo) or full_w * full_h <= 64 * width * height:
         return image.resize((full_w, full_h), how.filter).crop(
             (left, top, left + width, top + height)
         )
@@ -108,12 +109,24 @@ def random_box(
 
 # %% ../../nbs/library/23_views.ipynb #8dd72b85
 def render_views(
-    image: Image.Image, views: Sequence[View], how: Preprocessing
+    picture: Content | Image.Image,  # An image must be as `read_picture` gives it
+    views: Sequence[View],
+    how: Preprocessing,
 ) -> list[Image.Image]:
-    "The `views` of a picture that has been decoded once."
+    "The `views` of a picture, which is decoded once."
     is_random = [view.kind in SMALLEST_AREA for view in views]
-    identity = pixel_digest(image) if any(is_random) else ""
-    centre = image if all(is_random) else centre_view(image, how)
+    whole: Image.Image | Photo
+    if is_large(picture.size):
+        whole = (
+            Photo(*picture.stored()) if isinstance(picture, Content) else Photo(as_rgbx(picture))
+        )
+    else:
+        whole = picture.pixels() if isinstance(picture, Content) else picture
+    if not all(is_random):
+        centre = centre_view(whole, how)
+    if any(is_random):
+        image = whole.reduced(3 * max(how.size)) if isinstance(whole, Photo) else whole
+        identity = pixel_digest(image)
 
     def render(view: View) -> Image.Image:
         if view.kind not in SMALLEST_AREA:
