@@ -4,14 +4,16 @@ import struct
 import zlib
 
 import numpy as np
+import open_clip
 import pytest
+import xxhash
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageOps
 
 from clap_nb import InputError, find_pictures
-from clap_nb.library.images import check_pictures, read_picture
-from clap_nb.library.views import Preprocessing, plan_views, render_views
+from clap_nb.library.images import Content, check_pictures, pixel_digest, read_picture
+from clap_nb.library.views import Preprocessing, View, plan_views, render_views
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 20, 3), dtype=np.uint8)
 STORED = {  # How a camera stores PIXELS under each orientation tag
@@ -101,3 +103,123 @@ def test_views_of_any_shape_stay_inside_the_picture(size, tall, mode, seed):
         image, plan_views(5, ("centre", "mirror", "mild", "strong"), seed), how
     ):
         assert view.getcolors() == [(24 * 32, (9, 99, 199))]
+
+
+@pytest.mark.parametrize(
+    "name, options",
+    [
+        ("a.bmp", {}),
+        ("a.JPG", {"progressive": True}),
+        ("été à Zürich (2).jfif", {"format": "JPEG"}),
+        ("a.jpg", {"format": "PNG"}),
+        ("a.webp", {}),
+        ("a.avif", {}),
+        ("a.gif", {"save_all": True, "append_images": [Image.new("RGB", (20, 12))]}),
+    ],
+)
+def test_everyday_formats_and_names(tmp_path, name, options):
+    Image.new("RGB", (20, 12), (200, 40, 90)).save(tmp_path / name, **options)
+    (path,) = find_pictures(tmp_path)
+    assert np.abs(shown(path) - np.array([200, 40, 90])).max() <= 8
+
+
+@pytest.mark.parametrize(
+    "mode, stored, suffix, seen",
+    [
+        ("1", 1, "png", (255, 255, 255)),
+        ("LA", (0, 51), "png", (204, 204, 204)),
+        ("RGBA", (255, 0, 255, 51), "png", (255, 204, 255)),
+        ("CMYK", (0, 255, 255, 51), "jpg", (204, 0, 0)),
+        ("F", 0.2, "tif", (51, 51, 51)),
+    ],
+)
+def test_modes(tmp_path, mode, stored, suffix, seen):
+    Image.new(mode, (8, 8), stored).save(tmp_path / f"a.{suffix}")
+    assert np.abs(shown(tmp_path / f"a.{suffix}") - np.array(seen)).max() <= 1
+
+
+def edited_tiff(path, image, tag, old, new):
+    image.save(path, tiffinfo={tag: old})
+    before, after = (struct.pack("<HHII", tag, 3, 1, value) for value in (old, new))
+    assert before in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(before, after))
+    return path
+
+
+@pytest.mark.parametrize("mode, value", [("I;16", 51 * 257), ("F", 0.2)])
+def test_a_deep_tiff_in_which_zero_is_white(tmp_path, mode, value):
+    path = edited_tiff(tmp_path / "a.tif", Image.new(mode, (2, 2), value), 262, 1, 0)
+    assert (shown(path) == 204).all()
+
+
+@pytest.mark.parametrize(
+    "mode, tag, old, new, cause",
+    [
+        ("F", 262, 1, 1, "floats run from 90 to 90"),
+        ("I", 262, 1, 1, "32-bit integers"),
+        ("L", 339, 1, 2, "signed"),
+        ("F", 258, 32, 64, "64 bits"),
+    ],
+)
+def test_a_tiff_with_no_known_white_is_refused(tmp_path, mode, tag, old, new, cause):
+    path = edited_tiff(tmp_path / "a.tif", Image.new(mode, (2, 2), 90), tag, old, new)
+    with pytest.raises(InputError, match=f"a.tif: .*{cause}"):
+        read_picture(path)
+
+
+def test_without_the_extra_heic_names_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("clap_nb.library.images._decoders", lambda: ["JPEG", "PNG"])
+    (tmp_path / "IMG.HEIC").write_bytes(b"\0\0\0\x18ftypheic" + bytes(99))
+    with pytest.raises(InputError, match="IMG.HEIC: HEIC needs the heic extra"):
+        read_picture(tmp_path / "IMG.HEIC")
+
+
+HOW = Preprocessing((224, 224), (0, 0, 0), (1, 1, 1))
+PLAN = plan_views(4, ("centre", "mirror", "mild", "strong"))
+
+
+def save_photo(path, size, orientation=1):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(PIXELS).resize(size, Image.Resampling.NEAREST).save(path, exif=exif)
+    return path
+
+
+@pytest.mark.parametrize("orientation", [1, 3, 6])
+def test_a_large_photo_has_the_stock_centre_and_views_that_depend_on_its_pixels(
+    tmp_path, orientation
+):
+    path = save_photo(tmp_path / "a.jpg", (2562, 1702), orientation)
+    views = np.array(render_views(Content(path), PLAN, HOW), int)
+    with Image.open(path) as opened:
+        stock = open_clip.image_transform(224, False, HOW.mean, HOW.std)
+        gap = views[0] - stock(ImageOps.exif_transpose(opened)).permute(1, 2, 0).numpy() * 255
+        assert np.abs(gap).max() < 1.01 and np.abs(gap).mean() < 0.02
+        assert np.array_equal(render_views(Content(opened), PLAN[2:], HOW), views[2:])
+    for i in (0, 3):
+        assert np.array_equal(render_views(Content(path), [PLAN[i]], HOW)[0], views[i])
+
+
+def test_only_large_pictures_have_a_new_identity(tmp_path):
+    """Their views differ from those that an older cache holds under the file's plain hash."""
+    for size, plain in (((2048, 2048), True), ((2049, 2048), False)):
+        path = save_photo(tmp_path / "a.jpg", size)
+        assert (Content(path).digest == xxhash.xxh3_128_hexdigest(path.read_bytes())) == plain
+
+
+def test_the_views_of_other_pictures_are_those_of_revision_1():
+    image = Image.fromarray(np.tile(PIXELS, (40, 30, 1)))
+    views = render_views(Content(image), PLAN, HOW)
+    assert [pixel_digest(view)[-8:] for view in views] == [
+        "492ea52a",
+        "f0539ab0",
+        "ecf1412f",
+        "e193171a",
+    ]
+
+
+def test_half_of_a_large_photo_is_refused(tmp_path):
+    path = save_photo(tmp_path / "a.jpg", (2562, 1702))
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(InputError, match="a.jpg: image file is truncated"):
+        render_views(Content(path), [View("centre")], HOW)

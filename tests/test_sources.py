@@ -1,6 +1,9 @@
 """Every way to hold pictures in Python gives the same pixels and labels as their files."""
 
+import os
 import shutil
+from pathlib import Path
+from tempfile import mkdtemp
 
 import numpy as np
 import pandas as pd
@@ -58,8 +61,14 @@ def frame(paths, labels):
 
 def hugging_face(paths, labels):
     datasets = pytest.importorskip("datasets")
-    table = datasets.Dataset.from_dict({"photo": paths, "species": labels})
-    return table.cast_column("photo", datasets.Image()).class_encode_column("species")
+    names = datasets.ClassLabel(names=sorted(set(labels), reverse=True))
+    features = datasets.Features(photo=datasets.Image(), species=names)
+    rows = [  # A file's bytes and its path, by turns
+        {"photo": path if i % 2 else Path(path).read_bytes(), "species": names.str2int(label)}
+        for i, (path, label) in enumerate(zip(paths, labels, strict=True))
+    ]
+    folder = mkdtemp(dir=os.environ["CLAP_NB_CACHE"])
+    return datasets.Dataset.from_generator(lambda: iter(rows), features, folder)
 
 
 def folder_of(paths, **options):
@@ -137,7 +146,9 @@ def test_renumbered_classes_do_not_get_the_old_names(photos):
 
 
 def test_normalised_pictures_are_refused_once(files):
-    with pytest.raises(InputError, match="^cannot use the array of picture 0: .*normalised already"):
+    with pytest.raises(
+        InputError, match="^cannot use the array of picture 0: .*normalised already"
+    ):
         find_pictures(Own(*files, NORMALISED))
 
 

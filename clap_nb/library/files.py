@@ -99,6 +99,17 @@ def is_classifier(path: str | os.PathLike[str]) -> bool:
         return False
 
 
+def _check(parts: dict[str, Any]) -> None:
+    "The file may have been edited. Whether its head suits its method is for the method to say."
+    for key, kind in (("classes", list), ("preprocessing", dict), ("settings", dict)):
+        if not isinstance(parts[key], kind):
+            raise TypeError(f"{key} is not a {kind.__name__}")
+    if len(set(map(str, parts["classes"]))) < len(parts["classes"]):
+        raise ValueError("a class is listed twice")
+    if not isinstance(parts["settings"].get("precision"), str | None):
+        raise TypeError("precision is not a name")
+
+
 def read_classifier(path: str | os.PathLike[str]) -> SavedClassifier:
     "Read a classifier's file, or say why it is not one."
     path = Path(path).expanduser()
@@ -118,7 +129,8 @@ def read_classifier(path: str | os.PathLike[str]) -> SavedClassifier:
             key: json.loads(metadata[key]) for key in _JSON
         }
         signature = tensors.pop("signature")
-    except (KeyError, ValueError) as error:
+        _check(parts)
+    except (KeyError, TypeError, ValueError, RecursionError) as error:
         raise InputError(f"the model file {path} is damaged: {error!r}") from error
     head = {name.removeprefix("head."): tensor for name, tensor in tensors.items()}
     return SavedClassifier(**parts, head=head, signature=signature)

@@ -150,25 +150,34 @@ def upright(image: Image.Image, orientation: int) -> Image.Image:
     return image.transpose(TURNS[orientation]) if orientation in TURNS else image
 
 
+def _deep_grey(image: Image.Image, stored: Image.Image) -> np.ndarray | None:
+    "Grey of more than 8 bits as bytes; `None` for every other kind of picture."
+    tiff = getattr(stored, "tag_v2", {})
+    if image.mode.startswith("I;16") or (image.mode == "I" and stored.format == "PPM"):
+        bits = tiff.get(ExifTags.Base.BitsPerSample, (16,))[0]
+        grey = (np.asarray(image) >> (bits - 8)).astype(np.uint8)
+    elif image.mode == "F":
+        values = np.asarray(image)
+        low, high = values.min(), values.max()
+        if not 0 <= low <= high <= 1:
+            problem = f"its floats run from {low:g} to {high:g}, with no known white level"
+            raise ValueError(f"{problem}; scale them to 0..1, or save it as 8 or 16 bits")
+        grey = np.rint(values * 255).astype(np.uint8)
+    elif image.mode == "I" or 2 in tiff.get(ExifTags.Base.SampleFormat, ()):
+        problem = "its signed or 32-bit integers have no known white level"
+        raise ValueError(f"{problem}; save it as unsigned 8 or 16 bits")
+    else:
+        return None
+    zero_is_white = tiff.get(ExifTags.Base.PhotometricInterpretation) == 0
+    return ~grey if zero_is_white else grey
+
+
 def as_shown(stored: Image.Image) -> Image.Image:
     "Upright 8-bit RGB, with transparency laid on white. It is `stored` itself, if that is so."
     stored.load()
     image = upright(stored, _orientation(stored))
-    if stored.mode.startswith("I;16") or (stored.mode == "I" and stored.format == "PPM"):
-        tags = getattr(stored, "tag_v2", {})  # Pillow leaves these two to the reader
-        (bits,) = tags.get(ExifTags.Base.BitsPerSample, (16,))
-        values = (np.asarray(image) >> (bits - 8)).astype(np.uint8)
-        inverted = tags.get(ExifTags.Base.PhotometricInterpretation) == 0
-        image = Image.fromarray(~values if inverted else values)
-    elif image.mode in ("I", "F"):
-        values = np.asarray(image)
-        low, high = values.min(), values.max()
-        if image.mode == "I" or not 0 <= low <= high <= 1:
-            raise ValueError(
-                f"its {'float' if image.mode == 'F' else 'signed or 32-bit'} values, {low:g} to "
-                f"{high:g}, have no known white level; save it as 8 or 16 bits, or floats in 0..1"
-            )
-        image = Image.fromarray(np.rint(values * 255).astype(np.uint8))
+    if (grey := _deep_grey(image, stored)) is not None:
+        image = Image.fromarray(grey)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image if image.mode == "RGB" else image.convert("RGB")

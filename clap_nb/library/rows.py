@@ -113,32 +113,29 @@ def _namer(names: Sequence[Any] | None) -> Callable[[Any], Any]:
     return name
 
 
-def _lazy_reader(
-    items: Any,  # Indexed by position
-    label: Callable[[int], Any] | None = None,  # By default from `items`, if `labelled`
-    labelled: bool = False,
-) -> _Reader:
+def _fetcher(picture_at: Callable[[int], Any]) -> Callable[[int], Any]:
     turn = threading.Lock()  # A data set may read from one open file
 
     def fetch(i: int) -> Any:
         with turn:
-            item = items[i]
-        return _readable(_split(item, False)[0], i)
+            picture = picture_at(i)
+        return _readable(picture, i)
 
-    def read(i: int) -> Row:
-        picture = Deferred(fetch, i)
-        if label or not labelled:
-            return picture, label and label(i)
-        with blaming(picture):
-            item = items[i]
-        return picture, _split(item, True)[1]
+    return fetch
 
-    if len(items) and not label:  # A form that cannot be used is refused once, not for every row
+
+def _lazy_reader(items: Any, labelled: bool) -> _Reader:
+    "For anything indexed by position. An item has to be made to learn its label, but is not kept."
+    fetch = _fetcher(lambda i: _split(items[i], False)[0])
+
+    def item(i: int) -> Any:
+        with blaming(Deferred(fetch, i)):
+            return items[i]
+
+    if len(items):  # A form that cannot be used is refused once, not for every row
         with suppress(PictureError):  # A broken file is reported in its turn
-            with blaming(Deferred(fetch, 0)):
-                first = items[0]
-            _row(first, 0, labelled)
-    return read
+            _row(item(0), 0, labelled)
+    return lambda i: (Deferred(fetch, i), _split(item(i), True)[1] if labelled else None)
 
 
 def _torchvision_reader(data: Any, labelled: bool) -> _Reader:
@@ -152,7 +149,7 @@ def _torchvision_reader(data: Any, labelled: bool) -> _Reader:
     names = getattr(data, "bin_classes" if is_binary else "classes", None)
     name = _namer(names if labelled and not renumber else None)
     is_folder = _is(data, "DatasetFolder") and data.samples[0][0].lower().endswith(SUFFIXES)
-    lazy = None if is_folder else _lazy_reader(data, labelled=labelled)
+    lazy = None if is_folder else _lazy_reader(data, labelled)
 
     def read(i: int) -> Row:
         picture, label = lazy(i) if lazy else data.samples[i]
@@ -161,25 +158,37 @@ def _torchvision_reader(data: Any, labelled: bool) -> _Reader:
     return read
 
 
-def _as_stored(data: Any, labelled: bool) -> tuple[Any, str, str | None, Callable[[Any], Any]]:
-    "A Hugging Face data set that decodes nothing, its picture and label columns, and its namer."
-    features = data.features
-    images, classes = (
-        [name for name in features if _is(features[name], kind)] for kind in ("Image", "ClassLabel")
-    )
-    picture = _column("picture", features, images)
-    label = _column("label", features, classes) if labelled else None
-    data = data.with_format(None).select_columns([picture, label] if label else [picture])
-    if picture in images:
-        data = data.cast_column(picture, type(features[picture])(decode=False))
-    return data, picture, label, _namer(getattr(features.get(label), "names", None))
+class _HuggingFace:
+    "A Hugging Face data set, with its formatting and decoding turned off."
 
+    def __init__(self, data: Any, labelled: bool) -> None:
+        features = data.features
+        images, classes = (
+            [name for name in features if _is(features[name], kind)]
+            for kind in ("Image", "ClassLabel")
+        )
+        self._picture = _column("picture", features, images)
+        self._label = _column("label", features, classes) if labelled else None
+        self._feature = features[self._picture]
+        self._name = _namer(getattr(features.get(self._label), "names", None))
+        columns = [self._picture, self._label] if labelled else [self._picture]
+        self._data = data.with_format(None).select_columns(columns)
+        if self._picture in images:
+            self._data = self._data.cast_column(self._picture, type(self._feature)(decode=False))
 
-def _hugging_face_reader(data: Any, labelled: bool) -> _Reader:
-    data, picture, label, name = _as_stored(data, labelled)
-    labels = data.select_columns([label])[:][label] if label else None
-    pictures = data.select_columns([picture])
-    return _lazy_reader(pictures, lambda i: name(labels[i]) if labels else None)
+    def _picture_in(self, row: Mapping[str, Any]) -> Any:
+        cell = row[self._picture]
+        if _is_cell(cell) and not cell["bytes"] and "://" in cell["path"]:  # Such as in an archive
+            return type(self._feature)().decode_example(cell)
+        return cell
+
+    def pairs(self) -> Iterator[tuple[Any, Any]]:
+        return ((self._picture_in(row), self._name(row.get(self._label))) for row in self._data)
+
+    def reader(self) -> _Reader:
+        fetch = _fetcher(lambda i: self._picture_in(self._data[i]))
+        labels = self._label and self._data.select_columns([self._label])[:][self._label]
+        return lambda i: (Deferred(fetch, i), self._name(labels[i]) if labels else None)
 
 
 def _reader(data: Any, labelled: bool) -> _Reader:
@@ -191,10 +200,10 @@ def _reader(data: Any, labelled: bool) -> _Reader:
         starts = [0, *data.cumulative_sizes]
         return lambda i: parts[k := bisect_right(starts, i) - 1](i - starts[k])
     if hasattr(data, "cast_column"):
-        return _hugging_face_reader(data, labelled)
+        return _HuggingFace(data, labelled).reader()
     if getattr(type(data).__getitem__, "__module__", "").startswith("torchvision."):
         return _torchvision_reader(data, labelled)
-    return _lazy_reader(data, labelled=labelled)
+    return _lazy_reader(data, labelled)
 
 # %% ../../nbs/library/21_rows.ipynb #f1bfb44a
 def _table_items(table: Any, labelled: bool) -> Iterable[Any]:
@@ -229,9 +238,8 @@ def rows_of(source: Any, labelled: bool) -> list[Row] | Iterator[Row]:
     if _is(source, "Column") and hasattr(source.source, "cast_column"):  # Hugging Face's
         source = source.source.select_columns([source.column_name])
     is_stream = isinstance(source, Iterator) or _is(source, "IterableDataset", "IterableColumn")
-    if is_stream and getattr(source, "features", None):
-        data, picture, label, name = _as_stored(source, labelled)
-        source = ((row[picture], name(row.get(label))) for row in data)
+    if is_stream and hasattr(source, "cast_column") and source.features:
+        source = _HuggingFace(source, labelled).pairs()
     if is_stream:
         return (_row(item, i, labelled) for i, item in enumerate(source))
     if holds_a_picture(source):

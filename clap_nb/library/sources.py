@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
-from .rows import rows_of
 
 from ..core.errors import InputError, some
 from .images import SUFFIXES, Picture
+from .rows import rows_of
 from .tables import read_label_file
 
 # %% ../../nbs/library/21_sources.ipynb #e9cc4123
@@ -104,7 +104,7 @@ def as_labels(labels: Any) -> list[Label]:
         if not (
             label.strip()
             if isinstance(label, str)
-            else isinstance(label, Label) and np.isfinite(label)
+            else isinstance(label, Label) and abs(label) < np.inf
         ):
             raise InputError(f"label {i} is {label!r}; each must be a word or a number")
     if len({isinstance(label, str) for label in plain}) > 1:
