@@ -618,6 +618,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                          'clap_nb.library.sources._files': ('library/sources.html#_files', 'clap_nb/library/sources.py'),
                                          'clap_nb.library.sources._pictures_in': ( 'library/sources.html#_pictures_in',
                                                                                    'clap_nb/library/sources.py'),
+                                         'clap_nb.library.sources._training_split': ( 'library/sources.html#_training_split',
+                                                                                      'clap_nb/library/sources.py'),
                                          'clap_nb.library.sources.as_labels': ( 'library/sources.html#as_labels',
                                                                                 'clap_nb/library/sources.py'),
                                          'clap_nb.library.sources.find_pictures': ( 'library/sources.html#find_pictures',

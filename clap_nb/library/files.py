@@ -95,7 +95,7 @@ def is_classifier(path: str | os.PathLike[str]) -> bool:
     try:
         with safe_open(path, "pt") as file:
             return (file.metadata() or {}).get("format") == "clap_nb"
-    except (SafetensorError, OSError):
+    except (SafetensorError, OSError, MemoryError):  # Even a film is mapped whole
         return False
 
 

@@ -197,7 +197,7 @@ def as_rgbx(
 ) -> np.ndarray:  # `(H, W, 4)` bytes
     "The pixels in NumPy's memory. Its huge pages save a third of a photo's decoding time on Linux."
     memory = np.zeros((image.height, image.width, 4), np.uint8)
-    canvas = Image.frombuffer("RGBX", image.size, memory.data, "raw", "RGBX", 0, 1).im
+    canvas = Image.frombuffer("RGBX", image.size, memory, "raw", "RGBX", 0, 1).im
     if unread:
         image.im = canvas
     with _pillow if image.width * image.height > MAX_PIXELS // 3 else nullcontext():

@@ -20,7 +20,7 @@ _STRIP = 256
 
 
 def _image(pixels: np.ndarray) -> Image.Image:
-    return Image.frombuffer("RGBX", pixels.shape[1::-1], pixels.data, "raw", "RGBX", 0, 1)
+    return Image.frombuffer("RGBX", pixels.shape[1::-1], pixels, "raw", "RGBX", 0, 1)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ __all__ = ['Row', 'holds_a_picture', 'rows_of']
 
 # %% ../../nbs/library/21_rows.ipynb #c5090003
 import copy
+import io
 import os
 import threading
 import warnings
@@ -38,7 +39,9 @@ def _is_cell(value: object) -> bool:  # How Hugging Face stores a picture, also 
 
 def holds_a_picture(value: Any) -> bool:
     "Is `value` one picture in memory, as opposed to a path or to many pictures?"
-    single = isinstance(value, Image.Image | Deferred | bytes) or _is_cell(value)
+    single = isinstance(value, Image.Image | Deferred | bytes | io.BufferedIOBase) or _is_cell(
+        value
+    )
     return single or (is_pixels(value) and value.ndim <= 3)
 
 
@@ -47,6 +50,10 @@ def _readable(value: Any, index: int) -> Any:
     value = value["bytes"] or value["path"] if _is_cell(value) else value
     if isinstance(value, str | os.PathLike):
         return os.path.expanduser(value)
+    if isinstance(value, io.BufferedIOBase):  # An open file, or an upload
+        if value.seekable():
+            value.seek(0)
+        return value.read()
     if is_pixels(value):
         try:
             return from_array(value)
@@ -237,14 +244,14 @@ def rows_of(source: Any, labelled: bool) -> list[Row] | Iterator[Row]:
         raise InputError("a DataLoader batches and may shuffle; pass its .dataset")
     if _is(source, "Column") and hasattr(source.source, "cast_column"):  # Hugging Face's
         source = source.source.select_columns([source.column_name])
+    if holds_a_picture(source) or getattr(source, "ndim", None) == 0:
+        source = [source]
     is_stream = isinstance(source, Iterator) or _is(source, "IterableDataset", "IterableColumn")
     if is_stream and hasattr(source, "cast_column") and source.features:
         source = _HuggingFace(source, labelled).pairs()
     if is_stream:
         return (_row(item, i, labelled) for i, item in enumerate(source))
-    if holds_a_picture(source):
-        source = [source]
-    elif isinstance(source, Mapping) and any(map(holds_a_picture, source.values())):
+    if isinstance(source, Mapping) and any(map(holds_a_picture, source.values())):
         source = [source]  # One row
     elif isinstance(source, Mapping) and not all(map(_is_column, source.values())):
         source = list(source)

@@ -7,6 +7,7 @@ __all__ = ['Pictures', 'Label', 'find_pictures', 'as_labels', 'labelled_pictures
 
 # %% ../../nbs/library/21_sources.ipynb #eceded7d
 import os
+import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -41,7 +42,7 @@ def _files(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
     real = os.path.realpath(folder)
     if real not in above:  # A link may lead back up
         for entry in _entries(folder):
-            yield from _files(entry.path, (*above, real)) if entry.is_dir() else [entry.path]
+            yield from _files(entry.path, (*above, real)) if os.path.isdir(entry) else [entry.path]
 
 
 def _pictures_in(folder: str) -> list[str]:
@@ -74,11 +75,20 @@ def find_pictures(source: Pictures) -> Iterable[Picture]:
     return _pictures_in(path) if os.path.isdir(path) else [path]
 
 # %% ../../nbs/library/21_sources.ipynb #579f92ef
+def _training_split(names: list[str]) -> str | None:
+    "A name such as `Training` or `seg_train`, if it has a twin such as `Testing` or `seg_val`."
+    others = {re.sub("test(ing)?|val(id(ation)?)?", "/", name.lower()) for name in names}
+    for name in names:
+        stem, found = re.subn("train(ing)?", "/", name.lower())
+        if found and stem in others:
+            return name
+    return None
+
+
 def _class_folders(root: str) -> tuple[list[Picture], list[Label]]:
-    classes = [entry.name for entry in _entries(root) if entry.is_dir()]
-    names = {name.lower(): name for name in classes}
-    if "train" in names and names.keys() & {"test", "val", "valid", "validation"}:
-        example = os.path.join(root, names["train"])
+    classes = [entry.name for entry in _entries(root) if os.path.isdir(entry)]
+    if split := _training_split(classes):
+        example = os.path.join(root, split)
         raise InputError(f"{root} holds splits, not classes; name one of them, such as {example}")
     pictures = _pictures_in(root)
     places = [Path(path).relative_to(root).parts for path in pictures]
@@ -93,18 +103,19 @@ def _class_folders(root: str) -> tuple[list[Picture], list[Label]]:
 
 def as_labels(labels: Any) -> list[Label]:
     "Labels from a list, array, tensor or column, as plain text or numbers."
+    shape = tuple(getattr(labels, "shape", [0]))
+    if shape[1:] == (1,):  # A table of one column
+        labels = np.asarray(labels)[:, 0]
+    elif len(shape) != 1:
+        raise InputError(f"labels must be one column, got the shape {shape}")
     if isinstance(labels, str) or not isinstance(labels, Iterable):
         raise InputError(f"labels must be a list, got {labels!r}")
-    if getattr(labels, "ndim", 1) == 2 and np.shape(labels)[1:] == (1,):  # A table of one column
-        labels = np.asarray(labels)[:, 0]
-    elif getattr(labels, "ndim", 1) != 1:
-        raise InputError(f"labels must be one column, got the shape {tuple(np.shape(labels))}")
     plain = [label.tolist() if hasattr(label, "tolist") else label for label in labels]
     for i, label in enumerate(plain):
         if not (
             label.strip()
             if isinstance(label, str)
-            else isinstance(label, Label) and abs(label) < np.inf
+            else isinstance(label, int | float) and abs(label) < np.inf
         ):
             raise InputError(f"label {i} is {label!r}; each must be a word or a number")
     if len({isinstance(label, str) for label in plain}) > 1:
