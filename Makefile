@@ -18,7 +18,7 @@ lint: $(READY)
 	ruff check . && ruff format --check . && mypy
 
 export: $(READY)
-	nbdev-export && nbdev-clean
+	python scripts/set_up_cells.py && nbdev-export && nbdev-clean
 
 # Runs every cell, the slow ones too, and stores the outputs. Needs CLAP_NB_DATA.
 results: $(READY)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .core.registry import make_adapter as make_adapter
     from .library.backbone import Backbone as Backbone
     from .library.classifier import FewShotClassifier as FewShotClassifier
+    from .library.export import export_onnx as export_onnx
     from .library.sources import find_pictures as find_pictures
     from .rivals.taco import add_taco as add_taco
 
@@ -25,6 +26,7 @@ _HOMES = {
     "FewShotClassifier": "library.classifier",
     "InputError": "core.errors",
     "add_taco": "rivals.taco",
+    "export_onnx": "library.export",
     "find_pictures": "library.sources",
     "list_methods": "core.registry",
     "make_adapter": "core.registry",

@@ -18,6 +18,7 @@ from .trust import fit_weights
 from ..core.contract import Adapter, HeldOut, OnEpoch, Support
 from ..core.errors import InputError
 from ..core.keys import places
+from ..core.products import QuickProducts
 from ..methods.zero_shot import text_anchors
 
 # %% ../../nbs/auto/13_auto.ipynb #557b6ce4
@@ -61,10 +62,10 @@ class Auto(Constants, Adapter):
         self.names_ = support.logit_scale * F.normalize(text_anchors(support.text), dim=-1)
         self.pictured_, labels = support.labels.unique(return_inverse=True)
         task = support.features, labels, self.names_[self.pictured_], support.logit_scale
-        head = build_head(summarise(*task), self)
+        with QuickProducts():
+            head, (rows, terms) = build_head(summarise(*task), self), held_out_terms(*task, self)
         vars(self).update({f"{name}_": tensor for name, tensor in head._asdict().items()})
 
-        rows, terms = held_out_terms(*task, self)
         self.blend_ = fit_weights(terms, labels[rows], self.blend_spread, self.epochs)
         logits = self._with_named(terms @ self.blend_, support.features[rows, 0])
         y, p = support.labels[rows], logits.softmax(1)

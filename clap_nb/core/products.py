@@ -55,11 +55,13 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 class QuickProducts(TorchFunctionMode):
-    "Within this context, a model's linear layers use `linear`."
+    "Within this context, linear layers and `x @ matrix` use `linear`."
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        if func in (Tensor.matmul, Tensor.__matmul__) and args[1].ndim == 2:
+            return linear(args[0], args[1].T)
         return (linear if func is F.linear else func)(*args, **(kwargs or {}))
 
 # %% ../../nbs/core/16_products.ipynb #7aab1376

@@ -242,9 +242,7 @@ class Backbone:
         return self._key(self.precision, digest, view, *[] if exact_and_pooled else [reads])
 
     def _render(self, content: Content, views: Sequence[View]) -> list[np.ndarray]:
-        return [
-            np.asarray(view) for view in render_views(content.pixels(), views, self.preprocessing)
-        ]
+        return [np.asarray(view) for view in render_views(content, views, self.preprocessing)]
 
     def _prepare(
         self, picture: Picture, views: Sequence[View], reads: str

@@ -18,7 +18,6 @@ from unicodedata import normalize
 import numpy as np
 import torch
 import torch.nn.functional as F
-from .fitting import backbone_for, encoder_for, fit_pictures, stream_logits
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
@@ -31,6 +30,7 @@ from ..core.registry import make_adapter
 from .backbone import Backbone
 from .cache import cache_folder
 from .files import SavedClassifier, read_classifier, write_classifier
+from .fitting import backbone_for, encoder_for, fit_pictures, stream_logits
 from .images import Picture, PictureError, check_pictures, every_result
 from .sources import Label, Pictures, as_labels, find_pictures, labelled_pictures
 from ..methods.zero_shot import TEMPLATES, make_prompts
@@ -223,7 +223,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         if strays := sorted(set(truth) - set(spelling.values())):
             problem = f"classes that the model lacks: {some(strays)} (it has {some(own)})"
             if labels is None or len(strays) == len(set(truth)):
-                raise InputError(f"{images if labels is None else 'labels'} has {problem}")
+                named = labels is None and isinstance(images, str | os.PathLike)
+                raise InputError(f"{images if named else 'labels'} has {problem}")
             warnings.warn(
                 f"counted as mistakes are {problem}", stacklevel=2
             )  # As cross-validation needs

@@ -7,6 +7,7 @@ __all__ = ['make_parser', 'run', 'main']
 
 # %% ../../nbs/library/31_cli.ipynb #76fb5ef2
 import argparse
+import gc
 import io
 import logging
 import os
@@ -161,6 +162,12 @@ def make_parser() -> argparse.ArgumentParser:
     add = command("export", "write a classifier with its encoder as one ONNX file", None)
     add("-o", "--output", metavar="OUT.onnx", required=True, help="the file to write")
 
+    about = "show the feature cache and checkpoints, or empty them"
+    sub = commands.add_parser("cache", help=about, description=about)
+    sub.add_argument(
+        "--clear", action="store_true", help="delete the cached features and checkpoints"
+    )
+    sub.set_defaults(module="clap_nb.library.cache_command")
     _add_research(commands)
     return parser
 
@@ -192,4 +199,7 @@ def main() -> int:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # So that drafts are cleared away
     if isinstance(sys.stdout, io.TextIOWrapper):  # Any file name, in any locale
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
-    return run()
+    gc.set_threshold(100_000)  # Importing torch makes a million objects that never become garbage
+    status = run()
+    gc.freeze()  # Nor need they be searched on the way out
+    return status

@@ -33,7 +33,7 @@ class _Graph(nn.Module):
     def __init__(self, classifier: FewShotClassifier) -> None:
         super().__init__()
         how, adapter = classifier.backbone_.preprocessing, classifier.adapter_
-        self.model: Any = deepcopy(classifier.backbone_.model).cpu()
+        self.model: Any = deepcopy(classifier.encoder_.model).cpu()
         self.head = copy(adapter).load_state({k: v.cpu() for k, v in adapter.state().items()})
         self.mean, self.std = 255 * torch.tensor(how.mean), 255 * torch.tensor(how.std)
 
@@ -102,10 +102,8 @@ def need_onnx() -> None:
 
 def _refusal(classifier: FewShotClassifier) -> str | None:
     adapter, method = classifier.adapter_, classifier.method_
-    if getattr(adapter, "reads", "pooled") != "pooled":
-        return (
-            f"{method} needs more of the backbone than pooled features; fit another, such as auto"
-        )
+    if adapter.reads not in ("pooled", "pixels"):
+        return f"{method} reads {adapter.reads} features, which the file lacks; fit another, such as auto"
     if getattr(adapter, "taco_score", None) == "residual":
         return f"{method} with taco_score=residual cannot be traced; fit it without that setting"
     return None

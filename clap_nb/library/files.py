@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors.torch import save_file
 from torch import Tensor
 
 from ..core.errors import InputError
@@ -76,9 +76,13 @@ def write_tensors(
     path: str | os.PathLike[str], tensors: dict[str, Tensor], metadata: dict[str, str]
 ) -> None:
     "Write a safetensors file, whole or not at all."
-    content = save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, metadata)
     with replacing(path) as draft:
-        draft.write_bytes(content)
+        mode = draft.stat().st_mode
+        try:  # Straight to the disk, since a copy in memory can be gigabytes
+            save_file({name: t.cpu().contiguous() for name, t in tensors.items()}, draft, metadata)
+        except SafetensorError as error:
+            raise OSError(str(error)) from error
+        draft.chmod(mode)
 
 
 def write_classifier(path: str | os.PathLike[str], saved: SavedClassifier) -> None:

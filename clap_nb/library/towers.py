@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
-from ..core.products import attend
 from torch import Tensor
 
+from ..core.products import attend
 from .kernels import conv_layer, dense_layer
 
 # %% ../../nbs/library/26_towers.ipynb #c71a24f3
@@ -86,7 +86,10 @@ class _ResNet:
             gain = gain * (weights[f"{norm}.running_var"] + layout.eps).rsqrt()
             weight = weights[f"{conv}.weight"] * gain[:, None, None, None]
             bias = shift - gain * weights[f"{norm}.running_mean"]
-            return conv_layer(weight, bias, stride, relu, packed)
+            early = not conv.startswith(("layer2", "layer3", "layer4"))
+            return conv_layer(
+                weight, bias, stride, relu, packed and torch.float32 if early else packed
+            )
 
         self.stem = [fold(f"conv{i}", f"bn{i}", stride=2 if i == 1 else 1) for i in (1, 2, 3)]
         self.blocks = []

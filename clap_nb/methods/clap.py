@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from ..core.contract import OnEpoch, Support
+from ..core.products import QuickProducts
 from .constrained import ConstrainedLP, drift
 from .phr import phr_slope
 from .zero_shot import cosine_logits
@@ -42,9 +43,10 @@ class CLAP(ConstrainedLP):
     multipliers: Literal["class-wise", "mean", "rescaled", "ones"] = "class-wise"
 
     def _multipliers(self, support: Support) -> Tensor:
-        lam = zero_shot_confidence(
-            support.features, support.labels, self.anchors_, support.logit_scale
-        )
+        with QuickProducts():
+            lam = zero_shot_confidence(
+                support.features, support.labels, self.anchors_, support.logit_scale
+            )
         mean, ones = lam.mean().clamp(min=1e-30), torch.ones_like(lam)
         variants = {"class-wise": lam, "mean": mean * ones, "rescaled": lam / mean, "ones": ones}
         return variants[self.multipliers]
