@@ -44,7 +44,9 @@ class _Card(widgets.VBox):
         self.skip.description, self.skip.layout.width = "Skip", "56px"
         options = [("Another class…", None), *((printable(name), name) for name in sorted(guesses))]
         self.others = widgets.Dropdown(options=options, layout={"width": "140px"})
-        self.others.observe(lambda change: change.new and answer(picture, change.new), "value")
+        self.others.observe(
+            lambda change: answer(picture, change.new) if change.new else None, "value"
+        )
         last = widgets.HBox([self.others, self.skip] if len(names) < len(guesses) else [self.skip])
         super().__init__(
             [shown, *self.buttons.values(), last], layout={"width": "208px", "margin": "4px"}
