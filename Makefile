@@ -6,13 +6,14 @@ export PATH := $(BIN):$(PATH)
 # Checks start from an empty feature cache, so that they test today's code and not its old results.
 FRESH_CACHE = export CLAP_NB_CACHE="$$(mktemp -d)" && trap 'rm -rf "$$CLAP_NB_CACHE"' EXIT
 
-.PHONY: demo test lint export results rehearsal docs
+.PHONY: demo test lint export results speed gpu rehearsal browser stills docs
 
 demo: $(READY)
 	"$(BIN)/clap-nb" demo
 
+# Most checks are small, so two processes of one thread each are quicker than one of two.
 test: $(READY)
-	$(FRESH_CACHE) && nbdev_test --n-workers 0 --timing && pytest -q
+	$(FRESH_CACHE) && export OMP_NUM_THREADS=1 && nbdev_test --n-workers 2 --timing && pytest -q -n 2
 
 lint: $(READY)
 	ruff check . && ruff format --check . && mypy
@@ -20,11 +21,27 @@ lint: $(READY)
 export: $(READY)
 	python scripts/set_up_cells.py && nbdev-export && nbdev-clean
 
-# Runs every cell, the slow ones too, and stores the outputs. Needs CLAP_NB_DATA.
+STORED = test -d "$$CLAP_NB_DATA" || { echo "Set CLAP_NB_DATA to the folder of data sets" >&2; exit 2; }; \
+	export CLAP_NB_DATA="$$(cd "$$CLAP_NB_DATA" && pwd)" CLAP_NB_SIZE=stored
+SAVE = --n-workers 0 --flags slow --save --cell-timeout 0
+
+# Runs every cell, the slow ones too, and stores the outputs.
 results: $(READY)
-	test -d "$$CLAP_NB_DATA" || { echo "Set CLAP_NB_DATA to the folder of data sets" >&2; exit 2; }
-	export CLAP_NB_DATA="$$(cd "$$CLAP_NB_DATA" && pwd)" CLAP_NB_SIZE=stored && \
-	nbdev_test --n-workers 0 --flags slow --save --cell-timeout 0 && nbdev-clean
+	$(STORED) && nbdev_test $(SAVE) && nbdev-clean
+
+speed: $(READY)
+	$(STORED) && rm -f clap_nb/data/results/speed.csv && \
+	nbdev_test nbs/experiments/57_speed.ipynb $(SAVE) && nbdev-clean
+
+gpu: $(READY)
+	pytest -q tests/test_gpu.py && python -c "from clap_nb.examples.races import gpu_benchmark as run; run()"
+
+# Both need Chromium on PATH, or `playwright install chromium`.
+browser: $(READY)
+	pip install -q -e ".[browser]" && pytest -q tests/browser/check_widgets.py
+
+stills: $(READY)
+	pip install -q -e ".[browser]" && python tests/browser/stills.py
 
 # Runs the experiments' full protocol on miniature data sets.
 rehearsal: $(READY)

@@ -14,6 +14,11 @@ if TYPE_CHECKING:
     from .core.errors import InputError as InputError
     from .core.registry import list_methods as list_methods
     from .core.registry import make_adapter as make_adapter
+    from .interactive.explorers import explore_clap as explore_clap
+    from .interactive.explorers import explore_phr as explore_phr
+    from .interactive.labeller import Labeller as Labeller
+    from .interactive.report import write_report as write_report
+    from .interactive.review import Review as Review
     from .library.backbone import Backbone as Backbone
     from .library.classifier import FewShotClassifier as FewShotClassifier
     from .library.export import export_onnx as export_onnx
@@ -25,7 +30,11 @@ _HOMES = {
     "Backbone": "library.backbone",
     "FewShotClassifier": "library.classifier",
     "InputError": "core.errors",
+    "Labeller": "interactive.labeller",
+    "Review": "interactive.review",
     "add_taco": "rivals.taco",
+    "explore_clap": "interactive.explorers",
+    "explore_phr": "interactive.explorers",
     "export_onnx": "library.export",
     "find_pictures": "library.sources",
     "list_methods": "core.registry",
@@ -34,6 +43,7 @@ _HOMES = {
     "read_results": "benchmark.results",
     "results_table": "benchmark.summaries",
     "run_benchmark": "benchmark.runner",
+    "write_report": "interactive.report",
 }
 __all__ = list(_HOMES)
 

@@ -3,6 +3,8 @@
 import itertools
 import json
 import sqlite3
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -104,3 +106,37 @@ def test_a_folder_without_weights_is_refused(tmp_path):
     (tiny_clip(tmp_path) / "open_clip_model.safetensors").unlink()
     with pytest.raises(InputError, match="holds no weights file"):
         Backbone(tmp_path)
+
+
+def test_batches_shrink_when_memory_runs_out(tiny, photos, monkeypatch):
+    expected, real = Backbone(tiny, cache=False).encode_images(photos), Backbone._forward
+    room = 2
+
+    def forward(backbone, pixels, *rest):
+        if len(pixels) > room:
+            raise torch.OutOfMemoryError
+        return real(backbone, pixels, *rest)
+
+    monkeypatch.setattr(Backbone, "_forward", forward)
+    assert torch.allclose(Backbone(tiny, cache=False).encode_images(photos), expected, atol=1e-5)
+    room = 0
+    with pytest.raises(InputError, match="lacks the memory"):
+        Backbone(tiny, cache=False).encode_images(photos)
+
+
+def test_richer_features_are_cached_and_bring_the_pooled_ones(tiny, photos):
+    patches, again = Backbone(tiny).encode_images(photos, reads="patches"), Backbone(tiny)
+    assert torch.equal(again.encode_images(photos, reads="patches"), patches)
+    for reads in ("hidden", "pooled"):
+        assert torch.equal(again.encode_images(photos, reads=reads)[:, :64], patches[:, :64])
+    assert again.encoded == 0
+
+
+def test_a_known_backbone_predicts_without_open_clip(model, photos):
+    program = f"""
+import sys
+from clap_nb import FewShotClassifier
+from PIL import Image
+print(FewShotClassifier.load({str(model)!r}).predict(Image.new("RGB", (9, 9), "red")), "open_clip" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "['red'] False\n"

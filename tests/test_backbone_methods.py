@@ -113,7 +113,9 @@ def test_features_alone_are_refused(name):
         ),
     ],
 )
-def test_other_architectures_work_or_are_refused_before_any_work(changes, refused, photos, tmp_path):
+def test_other_architectures_work_or_are_refused_before_any_work(
+    changes, refused, photos, tmp_path
+):
     other, said = Backbone(tiny_clip(tmp_path / "other", **changes), cache=False), set()
     for name in NAMES:
         encoded = other.encoded
@@ -223,7 +225,7 @@ def test_a_file_with_weights_that_do_not_fit_is_named(name, backbone, photos, tm
 
 def test_the_command_line(tiny, photos, tmp_path, capsys):
     model = str(tmp_path / "model")
-    options = "--method wise-ft --set epochs=20 --set lr=3e-3 --set alpha=1".split()
+    options = ["--method", "wise-ft", "--set", "epochs=20", "--set", "lr=3e-3", "--set", "alpha=1"]
     assert run(["fit", str(photos), "-o", model, "--backbone", tiny, *options]) == 0
     assert run(["evaluate", model, str(photos), "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["accuracy"] == 1

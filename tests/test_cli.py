@@ -158,3 +158,14 @@ def test_a_failed_download_is_one_line_from_the_installed_program(photos, tmp_pa
     done = subprocess.run(command, env=offline, capture_output=True, text=True, check=False)
     (message,) = done.stderr.splitlines()
     assert done.returncode == 2 and "could not download backbone ViT-B-16:openai" in message
+
+
+def test_evaluate_writes_a_report_and_cache_shows_and_clears(model, photos, tmp_path, capsys):
+    page = tmp_path / "page.html"
+    assert run(["evaluate", str(model), str(photos), "--report", str(page), "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["accuracy"] == 1
+    assert "vert é" in page.read_text("utf-8")
+    assert run(["evaluate", str(model), str(photos), "--report", str(model)]) == 2
+    for arguments in (["cache"], ["cache", "--clear"]):
+        assert run(arguments) == 0
+    assert FewShotClassifier.load(model).backbone_.encoded == 1  # Its test card, once more

@@ -55,3 +55,34 @@ def test_a_classifier_moves_between_devices(tiny, photos, tmp_path):
         np.testing.assert_allclose(
             loaded.predict_proba(photos), fitted.predict_proba(photos), atol=1e-3
         )
+
+
+@pytest.mark.parametrize("name", list_methods()[len(list_methods(pooled=True)) :])
+def test_methods_that_need_the_backbone(name, tiny, photos):
+    known = make_adapter(name).settings()
+    exact = {"epochs": 3, "precision": "float32", "dropout": 0}  # Each device draws its own dropout
+
+    def chances(device, **changes):
+        options = {key: value for key, value in (exact | changes).items() if key in known}
+        classifier = FewShotClassifier(tiny, name, views=2, device=device, method_options=options)
+        return classifier.fit(photos).predict_proba(photos)
+
+    on_cpu = chances("cpu")
+    np.testing.assert_allclose(chances(GPU), on_cpu, atol=0.01)
+    for precision in ("auto", "float16") if "precision" in known else ():
+        np.testing.assert_allclose(chances(GPU, precision=precision), on_cpu, atol=0.05)
+
+
+@pytest.mark.skipif(GPU.type != "cuda", reason="needs CUDA")
+def test_the_training_loop_never_waits_for_the_gpu():
+    task = toy_task()
+
+    def watch(epoch):
+        torch.cuda.set_sync_debug_mode("error" if epoch < 4 else "default")
+
+    try:
+        make_adapter("clap", epochs=5).fit(
+            task.features.to(GPU), task.labels, task.text, 100, watch
+        )
+    finally:
+        torch.cuda.set_sync_debug_mode("default")

@@ -9,7 +9,6 @@ import open_clip
 import pytest
 import torch
 from PIL import Image
-from safetensors.torch import load_file
 
 from clap_nb import (
     Backbone,
@@ -32,9 +31,9 @@ RELEASED = {
 
 
 def feature_task(data, name, shots):
-    file = load_file(data / "features" / f"{name}.safetensors")
-    keys = f"support_{shots}", f"support_{shots}_labels", "text", "query", "query_labels"
-    return Task(*(file[key] for key in keys))
+    dataset = open_dataset(data, f"features/{name}")
+    (x, y), (queries, truth) = dataset.support(shots, 1), dataset.test()
+    return Task(x, torch.tensor(y), dataset.text, queries, torch.tensor(truth))
 
 
 @pytest.mark.parametrize("name", RELEASED)
@@ -47,7 +46,9 @@ def test_clap_on_features_matches_the_released_recipe(name, data):
 
 def test_every_method_gains_at_eight_shots(data):
     tasks = [feature_task(data, name, 8) for name in RELEASED]
-    means = {m: fmean(task.score(make_adapter(m)) for task in tasks) for m in list_methods(pooled=True)}
+    means = {
+        m: fmean(task.score(make_adapter(m)) for task in tasks) for m in list_methods(pooled=True)
+    }
     floor = means.pop("zero-shot") + 2
     del means["random-lp"]  # It ignores the text, and at eight shots has only caught up with it
     assert {name: mean for name, mean in means.items() if mean < floor} == {}

@@ -39,11 +39,20 @@ class Task:
         "Per cent of the queries that `logits` gets right."
         return 100 * float((logits.argmax(-1) == self.query_labels).float().mean())
 
+    def only(self, kept: Tensor) -> Self:
+        "With those of the support pictures alone."
+        return replace(self, features=self.features[kept], labels=self.labels[kept])
+
+    def thinned(self, most: int) -> Self:
+        "With at most that many queries, evenly spaced."
+        kept = torch.linspace(0, len(self.queries) - 1, min(most, len(self.queries))).long()
+        return replace(self, queries=self.queries[kept], query_labels=self.query_labels[kept])
+
     def draws(self, shots: int) -> list[Self]:
         "The support set dealt into smaller ones, of `shots` a class, that share no picture."
         place = places(self.labels)
         chosen = [place // shots == i for i in range(int(self.labels.bincount().min()) // shots)]
-        return [replace(self, features=self.features[c], labels=self.labels[c]) for c in chosen]
+        return [self.only(kept) for kept in chosen]
 
     def score(self, adapter: Adapter, shots: int | None = None) -> float:
         "Fit and test; with `shots`, the mean over all `draws`."

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from ..core.errors import InputError, printable, some
 from ..library.files import check_destination, replacing
 from ..library.scores import plain
-from ..library.tables import _columns, as_cell, read_label_file
+from ..library.tables import as_cell, header_columns, read_label_file
 
 # %% ../../nbs/interactive/91_label_file.ipynb #c316c084
 _NEW = "\N{BYTE ORDER MARK}path,label\n".encode()  # Without the mark, Excel garbles accents
@@ -66,7 +66,7 @@ def _layouts(content: bytes, file: Path) -> Iterator[_Layout]:
             )
             rows = [row for row in table if "".join(row).strip()]
             for row in reversed(rows):
-                if columns := _columns(row, str(file)):
+                if columns := header_columns(row, str(file)):
                     yield _Layout(encoding, end, separator, columns, len(row), row is rows[-1])
                     return
     yield from (_Layout(encoding, end, separator) for separator in ",;\t|")

@@ -154,6 +154,10 @@ def make_parser() -> argparse.ArgumentParser:
     add = command("evaluate", "measure accuracy on labelled pictures", None)
     add("test", metavar="TEST", help=labelled)
     add("--json", action="store_true", help="print JSON in place of a table")
+    add("--report", metavar="PAGE.html", help="also write a page of plots and mistakes")
+    add(
+        "--support", metavar="TRAIN", help="the training pictures, to show the nearest on that page"
+    )
 
     add = command("embed", "save the features of pictures", "ViT-B-16")
     add("paths", metavar="PATH", nargs="+", help="pictures, or folders to search")

@@ -101,7 +101,15 @@ def predict(args: Namespace) -> int:  # The exit status
 # %% ../../nbs/library/31_commands.ipynb #31f1aaab
 def evaluate(args: Namespace) -> None:
     "Print `FewShotClassifier.evaluate` as a table, or as JSON."
-    report = _load(args).evaluate(args.test)
+    if args.report:
+        from clap_nb.interactive.report import write_report  # Only this needs matplotlib
+
+        report = write_report(_load(args), args.report, args.test, support=args.support)
+        say(f"Saved {args.report}")
+    elif args.support:
+        raise InputError("--support is for the page; add --report PAGE.html")
+    else:
+        report = _load(args).evaluate(args.test)
     if args.json:
         print(json.dumps(report, indent=2))
         return

@@ -157,5 +157,10 @@ def stream_logits(
     "A fitted method's logits, in constant memory."
     for chunk in chunked(encoder.stream(pictures, reads=_row_kind(adapter)), 64):
         good = [item for item in chunk if isinstance(item, Tensor)]
-        rows = iter(adapter.logits(torch.cat(good)) if good else [])
+        logits = adapter.logits(torch.cat(good)) if good else torch.empty(0)
+        if not logits.isfinite().all():
+            raise InputError(
+                "the classifier gives NaN or infinity; if it was loaded, its file is damaged"
+            )
+        rows = iter(logits)
         yield from (next(rows) if isinstance(item, Tensor) else item for item in chunk)

@@ -6,6 +6,7 @@
 __all__ = ['plain', 'pictures_and_truth', 'tally']
 
 # %% ../../nbs/library/30_scores.ipynb #9b9d95fa
+import os
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -37,7 +38,8 @@ def pictures_and_truth(
     if strays := sorted(set(truth) - set(spelling.values())):
         problem = f"classes that the model lacks: {some(strays)} (it has {some(classes)})"
         if labels is None or len(strays) == len(set(truth)):
-            raise InputError(f"{images if labels is None else 'labels'} has {problem}")
+            named = labels is None and isinstance(images, str | os.PathLike)
+            raise InputError(f"{images if named else 'labels'} has {problem}")
         # Not an error, since a fold of cross-validation can hold a class's only picture.
         warnings.warn(f"counted as mistakes are {problem}", stacklevel=3)
     check_pictures(pictures)

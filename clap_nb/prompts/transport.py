@@ -11,11 +11,11 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from .context import CoOp
-from .deeper import unit_patches
 from torch import Tensor
 
 from ..core.errors import InputError, whole_number
+from .context import CoOp
+from .deeper import unit_patches
 from ..rivals.taco import with_taco
 
 # %% ../../nbs/prompts/17_transport.ipynb #623ceebc

@@ -12,7 +12,6 @@ from typing import Any, ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
-from .loop import FineTuned, Student, trainable_copy
 from torch import Tensor, nn
 
 from ..core.contract import Grid, Source, Support
@@ -21,6 +20,7 @@ from ..core.keys import mean_shots
 from ..core.products import attend
 from ..core.text import is_causal, text_tower
 from ..methods.zero_shot import make_prompts, text_anchors
+from .loop import FineTuned, Student, trainable_copy
 
 # %% ../../nbs/tuning/20_both.ipynb #1c085ca4
 class _TwoTowers(Student):

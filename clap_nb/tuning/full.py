@@ -12,13 +12,13 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from .loop import FineTuned, Run, Student, trainable_copy
 from torch import Tensor, nn
 
 from ..core.contract import OnEpoch, Support
 from ..core.errors import InputError
 from ..methods.linear_probe import ZSLP
 from ..methods.zero_shot import text_anchors
+from .loop import FineTuned, Run, Student, trainable_copy
 
 # %% ../../nbs/tuning/19_full.ipynb #6af239d3
 class _TowerAndHead(Student):
