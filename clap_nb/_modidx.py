@@ -1123,6 +1123,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                            'clap_nb.methods.zero_shot.text_anchors': ( 'methods/zero_shot.html#text_anchors',
                                                                                        'clap_nb/methods/zero_shot.py')},
             'clap_nb.prompts.context': { 'clap_nb.prompts.context.CoOp': ('prompts/context.html#coop', 'clap_nb/prompts/context.py'),
+                                         'clap_nb.prompts.context.CoOp._batches': ( 'prompts/context.html#coop._batches',
+                                                                                    'clap_nb/prompts/context.py'),
                                          'clap_nb.prompts.context.CoOp._begin': ( 'prompts/context.html#coop._begin',
                                                                                   'clap_nb/prompts/context.py'),
                                          'clap_nb.prompts.context.CoOp._contexts': ( 'prompts/context.html#coop._contexts',

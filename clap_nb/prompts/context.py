@@ -9,6 +9,7 @@ __all__ = ['PromptTower', 'CoOp', 'without_conflict', 'ProGrad']
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -70,6 +71,13 @@ class CoOp(Trained, ZeroShot):
     def _epochs(self, support: Support) -> int:
         usual = int(for_shots(support.labels, (50, 100, 100, 200, 200)))
         return usual if self.epochs is None else self.epochs
+
+    def _batches(
+        self, epoch: int, pool: int, support: Support, rng: np.random.Generator
+    ) -> np.ndarray:
+        pictures, views, _ = support.features.shape
+        chosen = super()._batches(epoch, pictures, support, rng)
+        return chosen * views + rng.integers(views, size=chosen.shape)
 
     def _contexts(self) -> int:
         return 1
