@@ -30,7 +30,7 @@ results: $(READY)
 	$(STORED) && nbdev_test $(SAVE) && nbdev-clean
 
 speed: $(READY)
-	$(STORED) && rm -f clap_nb/data/results/speed.csv && \
+	$(STORED) && rm -f clap_nb/data/results/speed*.csv && \
 	nbdev_test nbs/experiments/57_speed.ipynb $(SAVE) && nbdev-clean
 
 gpu: $(READY)

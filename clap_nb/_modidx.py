@@ -402,6 +402,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                'clap_nb/examples/peers.py')},
             'clap_nb.examples.races': { 'clap_nb.examples.races._at_best_batch': ( 'examples/races.html#_at_best_batch',
                                                                                    'clap_nb/examples/races.py'),
+                                        'clap_nb.examples.races._centres': ('examples/races.html#_centres', 'clap_nb/examples/races.py'),
                                         'clap_nb.examples.races._cold': ('examples/races.html#_cold', 'clap_nb/examples/races.py'),
                                         'clap_nb.examples.races._command': ('examples/races.html#_command', 'clap_nb/examples/races.py'),
                                         'clap_nb.examples.races._draw': ('examples/races.html#_draw', 'clap_nb/examples/races.py'),

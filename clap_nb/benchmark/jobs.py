@@ -145,7 +145,7 @@ def accuracy_on_pictures(
     adapter: Adapter, backbone: Backbone, part: Part, classes: Sequence[int] | slice = slice(None)
 ) -> float:
     "As `accuracy`, from pictures."
-    rows = every_result(stream_logits(adapter, encoder_for(adapter, backbone), list(part.items)))  # type: ignore[arg-type]
+    rows = every_result(stream_logits(adapter, encoder_for(adapter, backbone), list(part.items)))
     right = [
         int(row[classes].argmax()) == label for row, label in zip(rows, part.labels, strict=True)
     ]

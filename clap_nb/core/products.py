@@ -60,7 +60,7 @@ class QuickProducts(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if func in (Tensor.matmul, Tensor.__matmul__) and args[1].ndim == 2:
+        if func in (Tensor.matmul, Tensor.__matmul__) and len(args) == 2 and args[1].ndim == 2:
             return linear(args[0], args[1].T)
         return (linear if func is F.linear else func)(*args, **(kwargs or {}))
 

@@ -120,7 +120,7 @@ def folder_to_classifier(name: str, dataset: Dataset, shots: int, tests: Sequenc
     )
     whole, inner, prototypes = in_new_process(peers.released_recipe, name, paths, labels, prompts)
 
-    x = torch.cat([Backbone(name, "cpu").encode_images(list(test.test().items)) for test in tests])  # type: ignore[arg-type]
+    x = torch.cat([Backbone(name, "cpu").encode_images(list(test.test().items)) for test in tests])
     truth = [
         classes.index(test.class_names[label]) for test in tests for label in test.test().labels
     ]
@@ -299,6 +299,10 @@ def clap_fit(classes: int, shots: int, device: str = "cpu") -> Rows:
     )
 
 
+def _centres(backbone: Backbone, files: Sequence[Path]) -> torch.Tensor:
+    return torch.cat(list(backbone.pixels(([file], View("centre")) for file in files)))
+
+
 def photos(name: str, paths: Sequence[Any]) -> Rows:
     "Files to the model's input. Each photo is a mosaic of `paths`, with a sensor's noise."
     ours, (_, transform), rng = (
@@ -317,14 +321,9 @@ def photos(name: str, paths: Sequence[Any]) -> Rows:
             noisy = mosaic + 3 * rng.standard_normal(mosaic.shape, np.float32)
             Image.fromarray(noisy.clip(0, 255).astype(np.uint8)).save(file, quality=92)
         for count in (1, len(files)):
-            batches = [([file], View("centre")) for file in files[:count]]
-            seconds, x = race(
-                {
-                    "ours": lambda batches=batches: torch.cat(list(ours.pixels(batches))),  # type: ignore[misc]
-                    "stock": partial(peers.in_batches, lambda x: x, transform, files[:count], 8),
-                },
-                rounds=5,
-            )
+            ours_first = partial(_centres, ours, files[:count])
+            stock = partial(peers.in_batches, lambda x: x, transform, files[:count], 8)
+            seconds, x = race({"ours": ours_first, "stock": stock}, rounds=5)
             assert (x["ours"] - x["stock"]).abs().mean() < 1e-3
             yield _row(
                 "12-megapixel photos",

@@ -71,4 +71,5 @@ def in_new_process(function: Callable[..., Any], *arguments: Any) -> tuple[float
     output = subprocess.check_output(
         [sys.executable, "-c", _PROGRAM], input=pickle.dumps((function, arguments))
     )
-    return time.perf_counter() - start, *pickle.loads(output)
+    whole, (inner, result) = time.perf_counter() - start, pickle.loads(output)
+    return whole, inner, result

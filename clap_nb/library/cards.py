@@ -60,11 +60,11 @@ class Card:
 
     def __init__(self, name: str | os.PathLike[str], folder: Path | None) -> None:
         self._file: Path | None = None
-        try:
+        with suppress(OSError, ValueError, KeyError, TypeError):  # No card, or one that has lapsed
             self._path = self._place(name, folder)
             self._take(json.loads(self._path.read_bytes()) if self._path else {})
-        except (OSError, ValueError, KeyError, TypeError):
-            self._load(name, folder)
+            return
+        self._load(name, folder)
 
     @staticmethod
     def _place(name: str | os.PathLike[str], folder: Path | None) -> Path | None:

@@ -61,6 +61,8 @@ class PrivateBackbone(Backbone):
 
 def backbone_for(adapter: Adapter, backbone: Backbone) -> Backbone:
     "The backbone that `adapter` is fitted with, or an error if the two do not suit."
+    if isinstance(backbone, PrivateBackbone) and backbone.changed:  # A saved file could not name it
+        raise InputError("a fine-tuned encoder cannot be another classifier's backbone")
     backbone.row_width(_row_kind(adapter))
     if adapter.needs_backbone:
         adapter.check(backbone.model)
@@ -102,9 +104,10 @@ def _source(
     labels: Tensor,
     names: Sequence[str],
     templates: Sequence[str],
+    views: int,
 ) -> Source:
     def identity() -> bytes:
-        method = type(adapter).__module__, type(adapter).__qualname__, adapter.settings()
+        method = type(adapter).__module__, type(adapter).__qualname__, adapter.settings(), views
         data = [Content(picture).digest for picture in pictures], labels.tolist(), names, templates
         return cache_key(
             method, data, backbone.fingerprint, backbone.preprocessing, backbone.precision
@@ -144,7 +147,9 @@ def fit_pictures(
     order = torch.from_numpy(np.lexsort((x[:, 0, 0].numpy(), labels.numpy())))
     x, labels, source = x[order].to(backbone.device), labels[order], None
     if adapter.needs_backbone:
-        source = _source(adapter, backbone, [pictures[i] for i in order], labels, names, templates)
+        source = _source(
+            adapter, backbone, [pictures[i] for i in order], labels, names, templates, views
+        )
     adapter.fit(x, labels, text, backbone.logit_scale, source=source)
     return order
 

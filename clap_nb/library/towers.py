@@ -92,7 +92,7 @@ class _ResNet:
             )
 
         self.stem = [fold(f"conv{i}", f"bn{i}", stride=2 if i == 1 else 1) for i in (1, 2, 3)]
-        self.blocks = []
+        self.blocks: list[tuple[Any, ...]] = []
         names = [key.removesuffix(".conv3.weight") for key in weights if ".conv3." in key]
         for name in sorted(names, key=lambda name: (name[:6], int(name[7:]))):  # As in layer3.11
             first = name.endswith(".0")
@@ -102,7 +102,8 @@ class _ResNet:
             convs = [fold(f"{name}.conv{i}", f"{name}.bn{i}") for i in (1, 2, 3)]
             self.blocks.append((*convs, skip, first and name != "layer1.0"))
         parts = zip(*(_pair(weights, f"attnpool.{x}_proj") for x in "qkv"), strict=True)
-        self.qkv = dense_layer(*map(torch.cat, parts), packed and torch.float32)
+        weight, bias = map(torch.cat, parts)
+        self.qkv = dense_layer(weight, bias, packed and torch.float32)
         self.out = dense_layer(*_pair(weights, "attnpool.c_proj"), packed and torch.float32)
         self.places, self.heads = weights["attnpool.positional_embedding"], layout.heads
 
