@@ -46,10 +46,21 @@ def test_refusals_come_before_any_tracing(model, tmp_path, monkeypatch):
     monkeypatch.setattr(export, "_MOST_BYTES", 1000)
     with pytest.raises(InputError, match="smaller backbone"):
         export.export_onnx(fitted, file)
-    monkeypatch.setattr(fitted.adapter_, "reads", "pixels", raising=False)
-    with pytest.raises(InputError, match="auto needs more of the backbone"):
+    monkeypatch.setattr(fitted.adapter_, "reads", "patches")
+    with pytest.raises(InputError, match="auto reads patches"):
         export.export_onnx(fitted, file)
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     with pytest.raises(InputError, match="onnx extra"):
         export.export_onnx(fitted, file)
     assert not file.exists()
+
+
+def test_a_fine_tuned_classifier_is_exported_with_its_own_tower(tiny, photos, tmp_path):
+    options = {"epochs": 3, "lr": 0.02}
+    fitted = FewShotClassifier(tiny, "clip-lora", method_options=options).fit(photos)
+    export.export_onnx(fitted, tmp_path / "out.onnx")
+    how = fitted.backbone_.preprocessing
+    pixels = np.stack([centre_view(Image.open(path), how) for path in find_pictures(photos)])
+    session = onnxruntime.InferenceSession(tmp_path / "out.onnx")
+    (probabilities,) = session.run(["probabilities"], {"pixels": pixels})
+    np.testing.assert_allclose(probabilities, fitted.predict_proba(photos), atol=1e-4)
