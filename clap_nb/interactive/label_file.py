@@ -54,10 +54,7 @@ class _Layout(NamedTuple):
 def _layouts(content: bytes, file: Path) -> Iterator[_Layout]:
     "How the file may be laid out: as its last header says, or else as two columns with none."
     encoding = _UTF16.get(content[:2], "utf-8")
-    try:
-        text = content.decode(encoding)
-    except UnicodeDecodeError:  # A Western spreadsheet's, if the reader takes it at all
-        text = content.decode(encoding := "cp1252", "replace")
+    text = content.decode(encoding, "replace")  # `read_label_file` refuses what this would garble
     end = "\r\n" if "\r\n" in text else "\r" if "\r" in text else "\n"
     for separator in ",;\t|":
         with suppress(csv.Error):  # `read_label_file` says what is wrong with such a file

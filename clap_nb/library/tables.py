@@ -11,7 +11,6 @@ import csv
 import io
 import os
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from unicodedata import normalize
@@ -108,27 +107,6 @@ def _located(paths: list[str], file: Path) -> list[str]:
     raise InputError(f"{file} names pictures that do not exist: {some(min(missing, key=len))}")
 
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-_SIGN = r"[\xa2-\xa9\xac-\xaf\xb1\xb3\xb6\xb8\xb9\xbc-\xbe†‡ˆ˜ƒ‰‹›]"
-_GARBLED = re.compile(  # What other code pages look like in Windows-1252:
-    r"[^\0-\x7f]{4}|(?<![^ _-])[^\0-\x7f]{2,}(?![^ _-])"  # a run or a whole word beyond ASCII,
-    r"|[a-z][À-ÖØ-ÞŠŽŸŒ¡¿]"  # an accented capital inside a word,
-    rf"|[^\W\d]{_SIGN}|{_SIGN}[^\W\d]"  # or a rare sign beside a letter
-)
-
-
-def _check_western(labels: list[str], file: Path) -> None:
-    accented = sorted({label for label in labels if not label.isascii()})
-    if garbled := [label for label in accented if _GARBLED.search(label)]:
-        cause = f"in Windows-1252 it has the label {garbled[0]!r}"
-        raise InputError(f"{file} is not UTF-8, and {cause}; save it as 'CSV UTF-8'")
-    if accented:
-        advice = "if they are wrong, save it as 'CSV UTF-8'"
-        warnings.warn(
-            f"read {file} as Windows-1252, with the labels {some(accented)}; {advice}", stacklevel=4
-        )
-
-
 def read_label_file(file: Path) -> tuple[list[str], list[str]]:
     "The paths and labels in a CSV file."
     try:
@@ -137,8 +115,7 @@ def read_label_file(file: Path) -> tuple[list[str], list[str]]:
         content = file.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {file}: {error.strerror}") from error
-    readings = from_bytes(content, cp_isolation=_ENCODINGS, threshold=9, preemptive_behaviour=False)
-    text = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
+    text = from_bytes(content, cp_isolation=["utf_8", "utf_16"], threshold=1).best()
     if text is None or "\0" in str(text):
         raise InputError(f"{file} is not UTF-8 text; give a folder, or labels saved as 'CSV UTF-8'")
     layouts = [(separator, headed) for headed in (True, False) for separator in ",;\t|"]
@@ -148,7 +125,4 @@ def read_label_file(file: Path) -> tuple[list[str], list[str]]:
         raise InputError(f"{file} is not a CSV file: {error}") from error
     if rows is None:
         raise InputError(f"{file} has no rows under a header of path,label")
-    labels = [label for _, label in rows]
-    if text.encoding == "cp1252":
-        _check_western(labels, file)
-    return _located([path for path, _ in rows], file), labels
+    return _located([path for path, _ in rows], file), [label for _, label in rows]
