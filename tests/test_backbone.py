@@ -112,10 +112,10 @@ def test_batches_shrink_when_memory_runs_out(tiny, photos, monkeypatch):
     expected, real = Backbone(tiny, cache=False).encode_images(photos), Backbone._forward
     room = 2
 
-    def forward(backbone, pixels, *rest):
+    def forward(backbone, pixels, **rest):
         if len(pixels) > room:
             raise torch.OutOfMemoryError
-        return real(backbone, pixels, *rest)
+        return real(backbone, pixels, **rest)
 
     monkeypatch.setattr(Backbone, "_forward", forward)
     assert torch.allclose(Backbone(tiny, cache=False).encode_images(photos), expected, atol=1e-5)

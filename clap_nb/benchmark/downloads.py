@@ -145,7 +145,7 @@ def _fetch(source: Source, folder: Path) -> Path:
                 local_dir=folder,
             )
         )
-    from torchvision.datasets.utils import download_url  # type: ignore[import-untyped]
+    from torchvision.datasets.utils import download_url
 
     name = PurePosixPath(source.url).name
     download_url(source.url, folder, name, source.md5)

@@ -13,7 +13,6 @@ from itertools import product
 from typing import Any
 
 import pandas as pd
-from ..library.fitting import backbone_for, check_size
 from tqdm.auto import tqdm
 
 from .. import __version__
@@ -35,6 +34,7 @@ from ..core.contract import Adapter
 from ..core.errors import InputError, some, unknown, whole_number
 from ..library.cache import cache_key
 from ..library.files import check_destination
+from ..library.fitting import backbone_for, check_size
 
 # %% ../../nbs/benchmark/77_runner.ipynb #3450f83a
 class _Planner:

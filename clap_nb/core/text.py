@@ -9,8 +9,9 @@ __all__ = ['is_causal', 'text_states', 'text_tower']
 from typing import Any
 
 import torch
-from .products import QuickProducts
 from torch import Tensor, nn
+
+from .products import QuickProducts
 
 # %% ../../nbs/core/17_text.ipynb #c7d9c802
 def is_causal(model: Any) -> bool:

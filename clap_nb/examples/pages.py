@@ -23,7 +23,7 @@ from ..library.plots import plot_shots, use_style
 # %% ../../nbs/examples/46_pages.ipynb #e6a86ce8
 def title(dataset: str) -> str:
     "A data set's name as papers spell it."
-    name = dataset.rpartition("/")[2]
+    name = "PACS" if dataset == "pacs/photo_train" else dataset.rpartition("/")[2]
     return CATALOGUE[name].title if name in CATALOGUE else name.replace("_", " ")
 
 

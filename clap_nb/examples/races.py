@@ -275,7 +275,7 @@ def clap_fit(classes: int, shots: int, device: str = "cpu") -> Rows:
         (task.features.to(device), task.labels, task.text),
         torch.randn(2048, 2048, device=device),
     )
-    fits = {
+    fits: dict[str, Callable[[], Any]] = {
         "ours": partial(make_adapter("clap").fit, *data),
         "peer": partial(peers.autograd_clap, *data),
     }
@@ -321,8 +321,10 @@ def photos(name: str, paths: Sequence[Any]) -> Rows:
             noisy = mosaic + 3 * rng.standard_normal(mosaic.shape, np.float32)
             Image.fromarray(noisy.clip(0, 255).astype(np.uint8)).save(file, quality=92)
         for count in (1, len(files)):
-            ours_first = partial(_centres, ours, files[:count])
-            stock = partial(peers.in_batches, lambda x: x, transform, files[:count], 8)
+            ours_first: Callable[[], Any] = partial(_centres, ours, files[:count])
+            stock: Callable[[], Any] = partial(
+                peers.in_batches, lambda x: x, transform, files[:count], 8
+            )
             seconds, x = race({"ours": ours_first, "stock": stock}, rounds=5)
             assert (x["ours"] - x["stock"]).abs().mean() < 1e-3
             yield _row(

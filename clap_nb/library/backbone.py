@@ -7,6 +7,7 @@ __all__ = ['pick_device', 'Backbone']
 
 # %% ../../nbs/library/28_backbone.ipynb #46557431
 import os
+import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -48,6 +49,7 @@ def pick_device(device: str | torch.device | None = None) -> torch.device:
     return probe.device
 
 # %% ../../nbs/library/28_backbone.ipynb #0d6ec748
+_building = threading.Lock()
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _PRECISIONS = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
@@ -68,6 +70,22 @@ def _in_threads(
             yield running.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _side_by_side(work: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
+    "`map` in two lanes, each with half of torch's threads, which then wait less for one another."
+    if (threads := torch.get_num_threads()) % 2 or len(items) < 2:
+        return list(map(work, items))
+
+    def take_half() -> None:
+        torch.get_num_threads()  # A thread's first call would reset its number
+        torch.set_num_threads(threads // 2)
+
+    try:
+        with ThreadPoolExecutor(2, initializer=take_half) as pool:
+            return list(pool.map(work, items))
+    finally:
+        torch.set_num_threads(threads)
 
 
 class _Prepared(NamedTuple):
@@ -261,11 +279,17 @@ class Backbone:
         pixels = {(item.digest, view): x for item in items for view, x in item.pixels.items()}
         if not pixels:
             return {}
+        forward = partial(self._forward, precision=self.precision, reads=reads)
+        many_small_layers = (
+            self.device.type == "cpu" and self.card.layout and self.card.layout.kind == "resnet"
+        )
         try:
-            batches = [
-                self._forward(batch, self.precision, reads)
-                for batch in chunked(pixels.values(), self._batch)
-            ]
+            parts = list(chunked(pixels.values(), self._batch))
+            batches = (
+                _side_by_side(forward, parts)
+                if many_small_layers and has_onednn()
+                else list(map(forward, parts))
+            )
         except torch.OutOfMemoryError:
             if self._batch == 1:
                 raise InputError(
@@ -305,8 +329,9 @@ class Backbone:
         if layout and self.device.type == "cpu" and has_onednn():
             has_units = dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
             packed = dtype if dtype == torch.float32 or has_units else None
-        if layout and precision not in self._towers:
-            self._towers[precision] = image_tower(layout, self.weights, packed)
+        with _building:
+            if layout and precision not in self._towers:
+                self._towers[precision] = image_tower(layout, self.weights, packed)
         x, reduced = self._normalised(pixels), dtype != torch.float32 and not packed
         autocast = torch.autocast(self.device.type, dtype if reduced else None, enabled=reduced)
         # Unless told otherwise, cuDNN rounds float32 convolutions to 10 bits.
