@@ -77,7 +77,10 @@ def find_pictures(source: Pictures) -> Iterable[Picture]:
 # %% ../../nbs/library/21_sources.ipynb #579f92ef
 def _training_split(names: list[str]) -> str | None:
     "A name such as `Training` or `seg_train`, if it has a twin such as `Testing` or `seg_val`."
-    others = {re.sub("test(ing)?|val(id(ation)?)?", "/", name.lower()) for name in names}
+    others = {
+        re.sub("test(ing)?|e?val(id(ation)?)?|^new$|^unlabell?ed$", "/", name.lower())
+        for name in names
+    }
     for name in names:
         stem, found = re.subn("train(ing)?", "/", name.lower())
         if found and stem in others:
