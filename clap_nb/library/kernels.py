@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..core.products import has_onednn
+from ..core.products import fused_product, has_onednn
 
 # %% ../../nbs/library/25_kernels.ipynb #720962c5
 class Conv:
@@ -56,10 +56,6 @@ def _evaluation(terms: int) -> Tensor:  # `(6, terms)`
     return torch.cat([powers, torch.eye(terms, dtype=powers.dtype)[-1:]])
 
 
-def _times(a: Tensor, b: Tensor, bias: Tensor | None = None, then: str = "none") -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(a, b, bias, then, [], "")  # `a @ b.T`
-
-
 class WinogradConv:
     "`PackedConv` for a 3 x 3 filter with stride 1 and no skip, in float32."
 
@@ -87,13 +83,13 @@ class WinogradConv:
         n, h, w, channels = x.shape
         tiles = F.pad(x, (0, 0, 1, 1 + -w % 4, 1, 1 + -h % 4)).unfold(1, 6, 4).unfold(2, 6, 4)
         rows, columns = tiles.shape[1:3]
-        spread = _times(self.spread, tiles.permute(4, 5, 0, 1, 2, 3).reshape(36, -1).T)
+        spread = fused_product(self.spread, tiles.permute(4, 5, 0, 1, 2, 3).reshape(36, -1).T)
         points = enumerate(zip(spread.view(36, -1, channels), self.filters, strict=True))
         # The point (1, 1) reaches every output with weight 1, so it carries the bias.
         products = torch.stack(
-            [_times(d, g, self.bias if i == 7 else None) for i, (d, g) in points]
+            [fused_product(d, g, self.bias if i == 7 else None) for i, (d, g) in points]
         )
-        y = _times(self.gather, products.view(36, -1).T, then="relu").view(
+        y = fused_product(self.gather, products.view(36, -1).T, then="relu").view(
             4, 4, n, rows, columns, -1
         )
         return y.permute(2, 3, 0, 4, 1, 5).reshape(n, 4 * rows, 4 * columns, -1)[:, :h, :w]
@@ -142,7 +138,7 @@ class PackedDense(Dense):
     def __call__(self, x: Tensor) -> Tensor:
         few = self.dtype == torch.float32 and x.numel() < 256 * x.shape[-1]
         layer = x.to(self.dtype), self.weight if few else self._packed, self.bias
-        return torch.ops.mkldnn._linear_pointwise(*layer, self.then, [], "none")
+        return fused_product(*layer, self.then)
 
 
 def dense_layer(
